@@ -1,0 +1,20 @@
+//! What operators declare (servers, keys, scopes, limits), and the messages between the planes.
+
+pub mod file;
+mod hosts;
+mod key;
+mod limits;
+pub mod link;
+mod name;
+mod scope;
+mod server;
+mod snapshot;
+mod uri;
+
+pub use hosts::{HostPolicy, Site, Untrusted};
+pub use key::{Digest, Key, KeyId, Secret, bearer_token, random_bytes};
+pub use limits::Limits;
+pub use name::{InvalidName, ServerName};
+pub use scope::{Grant, InvalidScope, ListView, Scope};
+pub use server::{Auth, Isolation, Policy, Program, Server, ToolSwitches};
+pub use snapshot::{Access, Route, Snapshot};

@@ -1,0 +1,131 @@
+//! What the admin API takes and returns. Times are RFC 3339, in UTC.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use toolquay_config::link::LogSource;
+use toolquay_config::{Auth, Isolation, Scope, ServerName};
+use toolquay_sandbox::Mechanism;
+
+pub(crate) fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewKey {
+    pub name: String,
+    /// Empty covers every server.
+    #[serde(default)]
+    pub servers: Vec<ServerName>,
+    /// Empty means `*`.
+    #[serde(default)]
+    pub scopes: Vec<Scope>,
+    pub expires_in_seconds: Option<u64>,
+    #[serde(default)]
+    pub operator: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct KeyInfo {
+    pub name: String,
+    pub id: String,
+    pub state: KeyState,
+    pub servers: Vec<ServerName>,
+    pub scopes: Vec<Scope>,
+    pub operator: bool,
+    pub created_at: String,
+    pub expires_at: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum KeyState {
+    Active,
+    Expired,
+    Revoked,
+}
+
+/// The only time that the secret is shown.
+#[derive(Serialize, Deserialize)]
+pub struct CreatedKey {
+    pub key: String,
+    #[serde(flatten)]
+    pub info: KeyInfo,
+}
+
+/// What does not change while a gateway runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gateway {
+    pub version: String,
+    pub url: String,
+    pub admin_url: String,
+    pub workers: usize,
+    /// `io_uring` or `epoll`.
+    pub driver: String,
+    /// How servers are kept from the gateway's files, if they can be.
+    pub confinement: Option<Mechanism>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    #[serde(flatten)]
+    pub gateway: Gateway,
+    pub servers: Vec<ServerStatus>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ServerStatus {
+    pub name: ServerName,
+    pub url: String,
+    pub state: State,
+    pub auth: Auth,
+    pub isolation: Isolation,
+    /// As counted when it was tried.
+    pub tools: Option<usize>,
+    /// Why it is disabled, restarting or failed.
+    pub error: Option<String>,
+    pub instances: Vec<InstanceStatus>,
+}
+
+/// A server is in the greatest state that any of its instances is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Idle,
+    Stopping,
+    /// Nothing runs, and the last attempt failed.
+    Failed,
+    Starting,
+    Running,
+    Restarting,
+    RestartBudgetSpent,
+    Disabled,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct InstanceStatus {
+    pub id: String,
+    /// A key's name, or `shared`, `anonymous` or `trial` in brackets.
+    pub caller: String,
+    pub state: State,
+    pub restarts: u64,
+    /// How its last process ended.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LogEntry {
+    /// Rises through one run of the gateway. Pass it as `after` to get what follows.
+    pub sequence: u64,
+    pub time: String,
+    pub instance: String,
+    pub source: LogSource,
+    /// Free of control characters.
+    pub text: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub error: String,
+}

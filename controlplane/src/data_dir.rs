@@ -1,0 +1,130 @@
+//! The folder that holds a gateway's state, and through which commands find the gateway.
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use toolquay_config::Secret;
+
+use crate::{Error, cannot};
+
+const LOCK: &str = "lock";
+const ADMIN_URL: &str = "admin-url";
+const ADMIN_TOKEN: &str = "admin-token";
+const STICKY: u32 = 0o1000;
+
+/// A data folder that this process alone is using.
+pub struct DataDir {
+    path: PathBuf,
+    _lock: File,
+}
+
+pub struct AdminAccess {
+    pub url: String,
+    pub token: String,
+}
+
+impl DataDir {
+    /// Creates the folder if need be, closes it to other accounts and locks it.
+    pub fn claim(path: &Path) -> Result<Self, Error> {
+        let failed = cannot("use the data folder", path);
+        create_private(path).map_err(&failed)?;
+        let path = path.canonicalize().map_err(&failed)?;
+        let metadata = path.metadata().map_err(&failed)?;
+        if metadata.mode() & STICKY != 0 || path.parent().is_none() {
+            return Err(Error::Invalid(format!(
+                "{} is a shared folder; give the gateway one of its own",
+                path.display()
+            )));
+        }
+        fs::set_permissions(&path, Permissions::from_mode(0o700)).map_err(&failed)?;
+        let lock = open_private(&path.join(LOCK)).map_err(&failed)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::Error(error)) => return Err(failed(error)),
+            Err(TryLockError::WouldBlock) => {
+                return Err(Error::Conflict(format!(
+                    "another gateway is using the data folder {}",
+                    path.display()
+                )));
+            }
+        }
+        // Left by the last gateway, whose port may be anyone's by now.
+        let _ = fs::remove_file(path.join(ADMIN_URL));
+        Ok(Self { path, _lock: lock })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// SQLite gives its journal the database's permissions, so the file is made here.
+    pub(crate) fn database(&self) -> Result<PathBuf, Error> {
+        let path = self.path.join("toolquay.db");
+        open_private(&path).map_err(cannot("open", &path))?;
+        Ok(path)
+    }
+
+    /// Replaces a file in one step, so that no reader sees half of it.
+    pub fn write(&self, name: &str, line: &str) -> Result<PathBuf, Error> {
+        let (path, draft) = (self.path.join(name), self.path.join(format!("{name}.new")));
+        let write = || {
+            let mut file = open_private(&draft)?;
+            file.set_len(0)?;
+            writeln!(file, "{line}")?;
+            file.sync_all()?;
+            fs::rename(&draft, &path)
+        };
+        write().map_err(cannot("write", &path))?;
+        Ok(path)
+    }
+
+    /// The admin API's token, made on first use.
+    pub fn admin_token(&self) -> Result<Secret, Error> {
+        if let Some(token) = read_line(&self.path.join(ADMIN_TOKEN)).ok().and_then(Secret::supplied)
+        {
+            return Ok(token);
+        }
+        let token = Secret::generate();
+        self.write(ADMIN_TOKEN, token.expose())?;
+        Ok(token)
+    }
+
+    pub fn announce_admin(&self, address: SocketAddr) -> Result<(), Error> {
+        self.write(ADMIN_URL, &format!("http://{address}")).map(drop)
+    }
+
+    /// Finds the gateway that is using the folder at `path`.
+    pub fn find_admin(path: &Path) -> Result<AdminAccess, Error> {
+        let absent = || {
+            Error::NotFound(format!(
+                "no gateway is running on the data folder {}; start one with `toolquay up`",
+                path.display()
+            ))
+        };
+        let explain = |error: io::Error| match error.kind() {
+            io::ErrorKind::NotFound => absent(),
+            _ => cannot("read the data folder", path)(error),
+        };
+        // Without a gateway holding the lock, the token must not go to whoever has the old port.
+        if File::open(path.join(LOCK)).map_err(explain)?.try_lock_shared().is_ok() {
+            return Err(absent());
+        }
+        let read = |name| read_line(&path.join(name)).map_err(explain);
+        Ok(AdminAccess { url: read(ADMIN_URL)?, token: read(ADMIN_TOKEN)? })
+    }
+}
+
+pub(crate) fn create_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+fn open_private(path: &Path) -> io::Result<File> {
+    File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+fn read_line(path: &Path) -> io::Result<String> {
+    Ok(fs::read_to_string(path)?.trim().to_owned())
+}

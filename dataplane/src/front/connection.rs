@@ -1,0 +1,195 @@
+//! One HTTP/1.1 connection: a request, its response, then the next.
+//!
+//! Nothing is read while a response is due, so a client can have only one request's worth of
+//! memory here, and pipelined responses are in order.
+
+use std::borrow::Cow;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use toolquay_protocol::{Message, Splice};
+
+use super::admission::{Admitted, Intent, admit};
+use super::exchange::{Exchange, refuse};
+use super::outbox::{Awaiting, Slot};
+use super::wire::{Stop, Wire};
+use crate::buffers::{self, LARGE_BYTES};
+use crate::http::{Framing, Head, Manner, Refusal, Status, Verb};
+use crate::runtime::{self, Stream};
+use crate::worker::Worker;
+
+/// Longer than any common client or proxy keeps a connection, so that they close first.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// A request whose head has been read and judged.
+struct Request {
+    head_size: usize,
+    framing: Framing,
+    expects_continue: bool,
+    /// `None` if the response is already rendered.
+    admitted: Option<Admitted>,
+}
+
+pub fn serve(worker: &Rc<Worker>, socket: OwnedFd) {
+    let has_room =
+        worker.outboxes.count() < worker.options.limits.connections || worker.outboxes.evict_one();
+    let worker = Rc::clone(worker);
+    runtime::spawn(async move {
+        let Ok(stream) = Stream::new(socket) else { return };
+        let mut wire = Wire::new(Slot::open(worker).await, stream);
+        let stop = if has_room {
+            serve_requests(&mut wire).await
+        } else {
+            Refusal::new(
+                Status::Unavailable,
+                "the gateway has too many connections; see --max-connections",
+            )
+            .into()
+        };
+        if let Stop::Refused(refusal) = stop {
+            wire.slot.outbox.state.borrow_mut().response.begin(Manner::default());
+            refuse(&wire.slot, &refusal, None);
+            Box::pin(hang_up(&mut wire)).await;
+        }
+    });
+}
+
+async fn serve_requests(wire: &mut Wire) -> Stop {
+    let mut idle_until = wire.deadline();
+    loop {
+        if let Err(stop) = serve_request(wire, idle_until).await {
+            return stop;
+        }
+        idle_until = wire.slot.worker.now() + IDLE_TIMEOUT;
+    }
+}
+
+async fn serve_request(wire: &mut Wire, idle_until: Instant) -> Result<(), Stop> {
+    if wire.input.is_empty() {
+        wire.read(Awaiting::Request(idle_until)).await?;
+    }
+    let Request { head_size, framing, expects_continue, admitted } = match judge(wire)? {
+        Some(request) => request,
+        None => Box::pin(read_rest_of_head(wire)).await?,
+    };
+    let whole = match framing {
+        Framing::Length(size) if size < LARGE_BYTES => wire.input.get(head_size..head_size + size),
+        _ => None,
+    };
+    let used = whole.map(|body| head_size + body.len());
+    let watched = admitted.as_ref().is_some_and(|admitted| admitted.intent == Intent::Listen);
+
+    let exchange = match (admitted, whole) {
+        (Some(admitted), Some(body)) => {
+            let depth = Some(wire.slot.worker.options.limits.json_depth);
+            Exchange::begin(&wire.slot, admitted, || Message::parse(Cow::Borrowed(body), depth))
+        }
+        (Some(admitted), None) => {
+            wire.consume(head_size);
+            Box::pin(send_streamed_body(wire, admitted, framing, expects_continue)).await?
+        }
+        (None, _) => None,
+    };
+    wire.consume(used.unwrap_or_default());
+
+    let written = wire.respond(watched).await;
+    if let Some(exchange) = exchange {
+        exchange.close(&wire.slot, written.is_ok());
+    }
+    written?;
+    if !wire.slot.outbox.state.borrow().response.manner.keep_alive {
+        Box::pin(hang_up(wire)).await;
+        return Err(Stop::Closed);
+    }
+    Ok(())
+}
+
+/// Parses the head, if it is all there, and renders the response unless a server is to give it.
+fn judge(wire: &Wire) -> Result<Option<Request>, Refusal> {
+    let worker = &wire.slot.worker;
+    let limits = &worker.options.limits;
+    let Some(head) = Head::parse(&wire.input, limits.header_bytes)? else { return Ok(None) };
+    let verdict = match head.framing {
+        _ if head.path == "/healthz" && matches!(head.verb, Verb::Get | Verb::Head) => {
+            health(worker).map(|()| None)
+        }
+        Framing::Length(size) if size > limits.request_bytes => {
+            Err(Refusal::body_too_large(limits.request_bytes))
+        }
+        _ => admit(&head, &worker.options.hosts, &worker.routes()).map(Some),
+    };
+    // The connection can go on only if the whole body is, or will be, taken off it.
+    let is_here = matches!(head.framing, Framing::Length(size) if size < LARGE_BYTES && size <= wire.input.len() - head.size);
+    let keep_alive = head.manner.keep_alive
+        && !worker.is_draining()
+        && (is_here || matches!(verdict, Ok(Some(_))));
+
+    let state = &mut *wire.slot.outbox.state.borrow_mut();
+    state.response.begin(Manner { keep_alive, ..head.manner });
+    match &verdict {
+        Ok(Some(_)) => {}
+        Ok(None) => state.response.finish(Status::Ok, &Splice::whole(br#"{"status":"ok"}"#)),
+        Err(refusal) => state.refuse(refusal, None),
+    }
+    let Head { size: head_size, framing, expects_continue, .. } = head;
+    Ok(Some(Request { head_size, framing, expects_continue, admitted: verdict.ok().flatten() }))
+}
+
+/// It tells nothing worth hiding, and probes use hosts of their own, so it checks no header.
+fn health(worker: &Worker) -> Result<(), Refusal> {
+    match &*worker.complaint.borrow() {
+        _ if worker.is_draining() => {
+            Err(Refusal::new(Status::Unavailable, "the gateway is shutting down"))
+        }
+        Some(complaint) => Err(Refusal::new(Status::Unavailable, complaint)),
+        None => Ok(()),
+    }
+}
+
+async fn read_rest_of_head(wire: &mut Wire) -> Result<Request, Stop> {
+    let deadline = wire.deadline();
+    loop {
+        // Empty lines may come before a request, and old clients leave one after a body.
+        wire.consume(wire.input.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count());
+        let awaiting = if wire.input.is_empty() {
+            Awaiting::Request(deadline)
+        } else {
+            Awaiting::Head(deadline)
+        };
+        let known = wire.input.len();
+        wire.read(awaiting).await?;
+        // Parsing again for every byte that drips in would be quadratic.
+        let is_full = wire.input.len() >= wire.slot.worker.options.limits.header_bytes;
+        if (is_full || wire.input[known..].contains(&b'\n'))
+            && let Some(request) = judge(wire)?
+        {
+            return Ok(request);
+        }
+    }
+}
+
+/// For a body that is chunked, large, or still on its way.
+async fn send_streamed_body(
+    wire: &mut Wire,
+    admitted: Admitted,
+    framing: Framing,
+    expects_continue: bool,
+) -> Result<Option<Exchange>, Stop> {
+    if expects_continue {
+        wire.slot.outbox.state.borrow_mut().response.ask_for_body();
+        wire.flush().await?;
+    }
+    let mut lease = wire.slot.worker.budget.lease();
+    let body = wire.read_body(framing, &mut lease).await?;
+    let worker = &wire.slot.worker;
+    wire.slot.outbox.awaiting.set(Awaiting::Server(worker.now()));
+    let message = buffers::parse_owned(body, Some(worker.options.limits.json_depth)).await;
+    Ok(Exchange::begin(&wire.slot, admitted, || message))
+}
+
+async fn hang_up(wire: &mut Wire) {
+    if wire.flush().await.is_ok() {
+        wire.linger().await;
+    }
+}

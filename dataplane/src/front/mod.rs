@@ -1,0 +1,15 @@
+//! The accepting worker's half of a request: read it, authorize it, and render what comes back.
+
+mod admission;
+mod connection;
+mod exchange;
+mod outbox;
+mod permit;
+mod session_token;
+mod trial;
+mod wire;
+
+pub use self::connection::serve;
+pub use self::outbox::Outboxes;
+pub use self::permit::Permitted;
+pub use self::trial::try_server;

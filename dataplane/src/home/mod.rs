@@ -1,0 +1,102 @@
+//! The home worker's half of a request: find the caller's instance and hand it the message.
+
+mod ended;
+mod hosted;
+mod instance;
+mod process;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Instant;
+
+use foldhash::HashMap;
+use toolquay_config::ServerName;
+use toolquay_config::link::{Caller, InstanceId, Lifecycle};
+
+use self::hosted::Hosted;
+use self::process::Processes;
+use crate::http::{Refusal, Status};
+use crate::mail::Call;
+use crate::worker::Worker;
+
+/// The servers whose instances this worker owns, from their first use.
+#[derive(Default)]
+pub struct Home {
+    servers: RefCell<HashMap<ServerName, Hosted>>,
+    processes: Processes,
+}
+
+impl Home {
+    pub fn take(&self, worker: &Rc<Worker>, call: &Call) {
+        let taken = self.with_hosted(worker, &call.server, |hosted| {
+            (hosted.server.route.definition == call.definition).then(|| hosted.take(worker, call))
+        });
+        let changed = || {
+            Err(Refusal::new(
+                Status::Unavailable,
+                "the server's configuration has just changed; try again",
+            ))
+        };
+        if let Err(refusal) = taken.flatten().unwrap_or_else(changed) {
+            worker.refuse(call, refusal);
+        }
+    }
+
+    pub fn wake(&self, worker: &Rc<Worker>, server: &ServerName, caller: Caller) {
+        self.with_hosted(worker, server, |hosted| hosted.wake(worker, caller));
+    }
+
+    /// `None` if the server does not exist or is another worker's.
+    fn with_hosted<T>(
+        &self,
+        worker: &Worker,
+        name: &ServerName,
+        work: impl FnOnce(&mut Hosted) -> T,
+    ) -> Option<T> {
+        let mut servers = self.servers.borrow_mut();
+        if let Some(hosted) = servers.get_mut(name) {
+            return Some(work(hosted));
+        }
+        let server = worker
+            .routes()
+            .server(name.as_str())
+            .filter(|server| server.home == worker.index)
+            .cloned()?;
+        Some(work(servers.entry(name.clone()).or_insert(Hosted::new(server))))
+    }
+
+    pub fn process_changed(&self, id: InstanceId, change: Lifecycle) {
+        self.processes.notify(id, change);
+    }
+
+    /// Brings what is running into line with a new snapshot.
+    pub fn reconcile(&self, worker: &Worker) {
+        let routes = worker.routes();
+        self.servers.borrow_mut().retain(|name, hosted| {
+            let server = routes.server(name.as_str());
+            if server.is_none_or(|server| server.route.definition != hosted.server.route.definition)
+            {
+                hosted.stop_all(worker, "was stopped because its configuration changed");
+            }
+            if let Some(server) = server {
+                hosted.server = Rc::clone(server);
+                hosted.expel_lapsed_callers(worker);
+            }
+            server.is_some()
+        });
+    }
+
+    pub fn tick(&self, worker: &Worker, now: Instant) {
+        self.servers.borrow_mut().values_mut().for_each(|hosted| hosted.tick(worker, now));
+    }
+
+    pub fn close_listeners(&self, worker: &Worker) {
+        self.servers.borrow().values().for_each(|hosted| hosted.close_listeners(worker));
+    }
+
+    pub fn stop_all(&self, worker: &Worker) {
+        for hosted in self.servers.borrow_mut().values_mut() {
+            hosted.stop_all(worker, "was stopped because the gateway is shutting down");
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Moves bytes between an instance and its process, through each restart.
+
+use std::borrow::Cow;
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use futures_util::FutureExt;
+use futures_util::future::{AbortHandle, Abortable, select};
+use toolquay_config::link::{InstanceId, Lifecycle, Next};
+use toolquay_protocol::Message;
+use toolquay_stdio_adapter::{Line, Lines};
+
+use super::instance::Instance;
+use crate::buffers::{self, LARGE_BYTES};
+use crate::runtime::{self, Stream};
+use crate::worker::Worker;
+
+const CROWDED_PAUSE: Duration = Duration::from_millis(1);
+
+pub struct Process {
+    pub id: InstanceId,
+    task: AbortHandle,
+}
+
+/// The worker's waking and running instances, by the number that the control plane knows.
+#[derive(Default)]
+pub struct Processes {
+    /// A restart takes a second or more, which bounds what can wait in each channel.
+    changes: RefCell<HashMap<InstanceId, flume::Sender<Lifecycle>>>,
+    last_serial: Cell<u64>,
+}
+
+impl Processes {
+    pub fn follow(&self, worker: &Rc<Worker>, instance: &Rc<Instance>) -> Process {
+        self.last_serial.update(|serial| serial + 1);
+        let id = InstanceId { worker: worker.index, serial: self.last_serial.get() };
+        let (sender, changes) = flume::unbounded();
+        self.changes.borrow_mut().insert(id, sender);
+        let (task, registration) = AbortHandle::new_pair();
+        runtime::spawn(
+            Abortable::new(follow(Rc::clone(worker), Rc::clone(instance), changes), registration)
+                .map(drop),
+        );
+        Process { id, task }
+    }
+
+    pub fn notify(&self, id: InstanceId, change: Lifecycle) {
+        if let Some(changes) = self.changes.borrow().get(&id) {
+            let _ = changes.send(change);
+        }
+    }
+
+    /// Closes the process's stream.
+    pub fn forget(&self, process: &Process) {
+        self.changes.borrow_mut().remove(&process.id);
+        process.task.abort();
+    }
+}
+
+/// Takes changes in turn, so that all of a process's replies are delivered before its exit is.
+async fn follow(worker: Rc<Worker>, instance: Rc<Instance>, changes: flume::Receiver<Lifecycle>) {
+    while let Ok(change) = changes.recv_async().await {
+        match change {
+            Lifecycle::Started { stdin, stdout } => {
+                instance.run.update(|run| run + 1);
+                instance.drive(&worker, |mux, _| mux.started(worker.now()));
+                select(
+                    pin!(read(&worker, &instance, stdout)),
+                    pin!(write(&worker, &instance, stdin)),
+                )
+                .await;
+                instance.drive(&worker, |mux, out| mux.stream_closed(out));
+            }
+            Lifecycle::Exited { cause, next: Next::Nothing } => {
+                return instance.sleep(&worker, &cause);
+            }
+            Lifecycle::Exited { cause, next } => {
+                instance.drive(&worker, |mux, out| mux.exited(&cause, next, Instant::now(), out));
+            }
+        }
+    }
+}
+
+/// Returns at the end of the server's output.
+async fn read(worker: &Worker, instance: &Instance, stdout: OwnedFd) -> io::Result<()> {
+    let limit = worker.options.limits.message_bytes;
+    let mut stream = Stream::new(stdout)?;
+    let mut lines = Lines::new(LARGE_BYTES, limit);
+    loop {
+        let mut buffer = lines.lend();
+        let is_open = matches!(stream.read(&mut buffer).await, Ok(1..));
+        lines.filled(buffer);
+        if !is_open {
+            lines.finish();
+        }
+        while let Some(line) = lines.next_line() {
+            let parsed = match line {
+                Line::Whole(Cow::Owned(large)) => Box::pin(buffers::parse_owned(large, None)).await,
+                Line::Whole(small) => Message::parse(small, None),
+                Line::TooLong(outline) => {
+                    instance.drive(worker, |mux, out| mux.server_overran(&outline, limit, out));
+                    continue;
+                }
+            };
+            instance.drive(worker, |mux, out| match &parsed {
+                Ok(message) => mux.server_sent(message, worker.now(), out),
+                Err(rejected) => mux.server_printed(rejected, out),
+            });
+        }
+        if !is_open {
+            return Ok(());
+        }
+        while worker.inboxes.count() > 1 && worker.inboxes.are_crowded() {
+            Box::pin(runtime::sleep(CROWDED_PAUSE)).await;
+        }
+    }
+}
+
+/// Never returns: a server that has closed its input may still have replies to read.
+async fn write(worker: &Worker, instance: &Instance, stdin: OwnedFd) {
+    let _ = write_batches(instance, stdin).await;
+    instance.drive(worker, |mux, out| mux.stream_closed(out));
+    std::future::pending().await
+}
+
+async fn write_batches(instance: &Instance, stdin: OwnedFd) -> io::Result<()> {
+    let mut stream = Stream::new(stdin)?;
+    let mut batch = Vec::new();
+    loop {
+        instance.next_batch(&mut batch).await;
+        let mut written = 0;
+        while written < batch.len() {
+            written += stream.write(&mut batch, written).await?;
+        }
+        batch.clear();
+        batch.shrink_to(LARGE_BYTES);
+    }
+}

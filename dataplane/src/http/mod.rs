@@ -1,0 +1,58 @@
+//! HTTP/1.1 as pure functions.
+
+mod chunked;
+mod head;
+#[cfg(test)]
+mod properties;
+mod response;
+
+use toolquay_protocol::{Code, RpcError};
+
+pub use self::chunked::Chunked;
+pub use self::head::{Framing, Head, Verb};
+pub use self::response::{Manner, Response, Status};
+
+/// A request turned away with an HTTP error, whose body is a JSON-RPC error.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub status: Status,
+    pub error: RpcError,
+}
+
+impl Refusal {
+    #[cold]
+    pub fn new(status: Status, text: impl Into<String>) -> Self {
+        let code = match status {
+            Status::Unauthorized => Code::Unauthorized,
+            Status::Forbidden => Code::Forbidden,
+            Status::NotFound => Code::NotFound,
+            Status::RequestTimeout => Code::Timeout,
+            Status::Unavailable => Code::Unavailable,
+            _ => Code::InvalidRequest,
+        };
+        Self { status, error: RpcError::new(code, text) }
+    }
+
+    pub fn bad_request(text: impl Into<String>) -> Self {
+        Self::new(Status::BadRequest, text)
+    }
+
+    /// 404 is what makes a client start a new session.
+    pub fn unknown_session() -> Self {
+        Self::new(Status::NotFound, "the session is unknown or has ended; send `initialize` again")
+    }
+
+    pub fn out_of_buffers() -> Self {
+        Self::new(
+            Status::Unavailable,
+            "the gateway holds too many large messages; see --max-buffer-bytes",
+        )
+    }
+
+    pub fn body_too_large(limit: usize) -> Self {
+        Self::new(
+            Status::ContentTooLarge,
+            format!("the request body is over the limit of {limit} bytes"),
+        )
+    }
+}

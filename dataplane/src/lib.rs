@@ -1,0 +1,18 @@
+//! Everything on a request's path.
+//!
+//! Each worker is one thread with its own state and no lock. The worker that accepted a request
+//! parses, authorizes and renders it (`front`). The server's home worker holds the instance's
+//! stream and its calls in flight (`home`). They are often the same, and then nothing is queued.
+
+mod buffers;
+mod front;
+mod home;
+mod http;
+mod mail;
+mod plane;
+mod routes;
+mod runtime;
+mod worker;
+
+pub use plane::{Options, start};
+pub use runtime::Driver;

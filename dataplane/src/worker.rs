@@ -1,0 +1,180 @@
+//! One thread's state, its inbox and its clock.
+
+use std::cell::{Cell, RefCell};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use toolquay_config::link::{LogLine, Report};
+use toolquay_protocol::Splice;
+use toolquay_stdio_adapter::Event;
+
+use crate::buffers::Budget;
+use crate::front::{self, Outboxes};
+use crate::home::Home;
+use crate::http::Refusal;
+use crate::mail::{Action, Address, Call, Inboxes, Mail, WhenAllDone};
+use crate::plane::Options;
+use crate::routes::{Routes, Server};
+use crate::runtime;
+
+/// Deadlines are checked this often, so that no request needs a timer or a look at the clock.
+const TICK: Duration = Duration::from_millis(250);
+const DRAIN_POLL: Duration = Duration::from_millis(10);
+
+pub struct Worker {
+    pub index: usize,
+    pub options: Options,
+    pub inboxes: Inboxes,
+    pub reports: flume::Sender<Report>,
+    pub logs: flume::Sender<LogLine>,
+    pub budget: Budget,
+    pub outboxes: Outboxes,
+    pub home: Home,
+    /// What the health URL complains of.
+    pub complaint: RefCell<Option<String>>,
+    routes: RefCell<Rc<Routes>>,
+    next_tick: Cell<Instant>,
+    draining: Cell<bool>,
+}
+
+impl Worker {
+    pub fn new(
+        index: usize,
+        options: Options,
+        inboxes: Inboxes,
+        reports: flume::Sender<Report>,
+        logs: flume::Sender<LogLine>,
+    ) -> Rc<Self> {
+        Rc::new(Self {
+            index,
+            budget: Budget::new(options.limits.buffer_bytes),
+            options,
+            inboxes,
+            reports,
+            logs,
+            outboxes: Outboxes::default(),
+            home: Home::default(),
+            complaint: RefCell::default(),
+            routes: RefCell::default(),
+            next_tick: Cell::new(Instant::now() + TICK),
+            draining: Cell::new(false),
+        })
+    }
+
+    /// Up to a tick ahead of the true time, so that a deadline counted from it is never early.
+    pub fn now(&self) -> Instant {
+        self.next_tick.get()
+    }
+
+    pub fn routes(&self) -> Rc<Routes> {
+        Rc::clone(&self.routes.borrow())
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining.get()
+    }
+
+    pub fn report(&self, report: Report) {
+        // With the control plane gone, what is running keeps serving.
+        let _ = self.reports.send(report);
+    }
+
+    /// Hands a call to the server's home worker.
+    pub fn call(self: &Rc<Self>, server: &Server, call: Call<'_>) {
+        if server.home == self.index {
+            self.home.take(self, &call);
+        } else {
+            self.inboxes.post(server.home, Mail::Call(Box::new(call.into_owned())));
+        }
+    }
+
+    /// Hands an event to the worker that holds the exchange.
+    pub fn deliver(&self, to: Address, event: Event<Splice<'_>>) {
+        if to.worker == self.index {
+            self.outboxes.deliver(to, event);
+        } else {
+            self.inboxes.post(to.worker, Mail::Event(to, event.map(Splice::to_vec)));
+        }
+    }
+
+    pub fn refuse(&self, call: &Call, refusal: Refusal) {
+        if !matches!(call.action, Action::Disconnect) {
+            let to = call.recipient.address;
+            self.inboxes.post(to.worker, Mail::Refusal(to, refusal));
+        }
+    }
+
+    pub async fn run(self: Rc<Self>, inbox: flume::Receiver<Mail>) {
+        runtime::spawn(Rc::clone(&self).keep_time());
+        while let Ok(mail) = inbox.recv_async().await {
+            // Only what is there now, or a busy sender could keep this worker from its sockets.
+            for mail in [mail].into_iter().chain(inbox.drain()) {
+                survive(|| self.open(mail));
+            }
+            runtime::yield_now().await;
+        }
+    }
+
+    fn open(self: &Rc<Self>, mail: Mail) {
+        match mail {
+            Mail::Connection(socket) => front::serve(self, socket),
+            Mail::Call(call) => self.home.take(self, &call),
+            Mail::Event(to, event) => {
+                self.outboxes.deliver(to, event.map(|bytes| Splice::whole(bytes)))
+            }
+            Mail::Refusal(to, refusal) => self.outboxes.refuse(to, &refusal),
+            Mail::Apply(snapshot, _done) => {
+                self.routes.replace(Rc::new(Routes::compile(&snapshot, self.inboxes.count())));
+                self.home.reconcile(self);
+            }
+            Mail::Instance(id, change) => self.home.process_changed(id, change),
+            Mail::Try(number, server) => {
+                runtime::spawn(front::try_server(Rc::clone(self), number, server))
+            }
+            Mail::Wake(server, caller) => self.home.wake(self, &server, caller),
+            Mail::Health(complaint) => drop(self.complaint.replace(complaint)),
+            Mail::Drain(limit, done) => runtime::spawn(Rc::clone(self).drain(limit, done)),
+            Mail::StopInstances(done) => runtime::spawn(Rc::clone(self).stop_instances(done)),
+        }
+    }
+
+    async fn keep_time(self: Rc<Self>) {
+        loop {
+            runtime::sleep(TICK).await;
+            let now = Instant::now();
+            self.next_tick.set(now + TICK);
+            survive(|| {
+                self.outboxes.tick(now);
+                self.home.tick(&self, now);
+            });
+        }
+    }
+
+    async fn drain(self: Rc<Self>, limit: Duration, _done: Arc<WhenAllDone>) {
+        self.draining.set(true);
+        self.home.close_listeners(&self);
+        self.wait_for_exchanges(limit).await;
+    }
+
+    async fn stop_instances(self: Rc<Self>, _done: Arc<WhenAllDone>) {
+        self.home.stop_all(&self);
+        // The calls that have just failed still have to hear of it.
+        runtime::sleep(DRAIN_POLL).await;
+        self.wait_for_exchanges(TICK).await;
+    }
+
+    async fn wait_for_exchanges(&self, limit: Duration) {
+        let began = Instant::now();
+        while self.outboxes.close_idle_and_count_rest() > 0 && began.elapsed() < limit {
+            runtime::sleep(DRAIN_POLL).await;
+        }
+    }
+}
+
+/// A bug met on behalf of one client must not take the worker from all the others.
+fn survive(work: impl FnOnce()) {
+    // The panic hook has already printed it.
+    let _ = catch_unwind(AssertUnwindSafe(work));
+}

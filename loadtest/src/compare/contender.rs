@@ -1,0 +1,192 @@
+//! Starts each proxy on loopback, in front of the demo server, and stops it again.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal};
+use serde_json::{Value, json};
+
+use super::{Plan, pin};
+use crate::demo::DEMO_COMMAND;
+use crate::{Target, usage};
+
+const ANY_PORT: &str = "127.0.0.1:0";
+const POLL: Duration = Duration::from_millis(20);
+const START_POLLS: usize = 500;
+
+pub(super) struct Contender {
+    pub target: Target,
+    proxy: Running,
+    load_core: usize,
+    _upstream: Option<Running>,
+}
+
+impl Contender {
+    /// With its defaults: a key, a scope for each tool, an instance for the caller, confinement.
+    /// Also returns its driver.
+    pub async fn toolquay(
+        plan: &Plan<'_>,
+        folder: &Path,
+        core: usize,
+        load_core: usize,
+    ) -> Result<(Self, String)> {
+        let (config, data) = (folder.join("servers.json"), folder.join("data"));
+        fs::write(&config, json!({ "mcpServers": { "demo": { "command": plan.toolquay, "args": [DEMO_COMMAND] } } }).to_string())?;
+        let command = |args: &[&str]| {
+            let mut command = Command::new(plan.toolquay);
+            command
+                .args(args)
+                .arg("--json")
+                .arg("--data-dir")
+                .arg(&data)
+                .env_remove("TOOLQUAY_ADMIN_TOKEN");
+            command
+        };
+        let mut up =
+            command(&["up", "--workers", "1", "--listen", ANY_PORT, "--admin-listen", ANY_PORT]);
+        let mut proxy = Running::on_core(
+            up.arg("--config").arg(&config).stderr(Stdio::null()),
+            core,
+            load_core,
+        )?;
+        let status: Value =
+            serde_json::from_str(&proxy.first_line()?).context("the gateway did not start")?;
+
+        let scopes = [
+            "key",
+            "create",
+            "load",
+            "--server",
+            "demo",
+            "--scope",
+            "tools:call:echo",
+            "--scope",
+            "tools:call:repeat",
+        ];
+        let created = command(&scopes).output()?;
+        ensure!(
+            created.status.success(),
+            "cannot create a key: {}",
+            String::from_utf8_lossy(&created.stderr)
+        );
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let key = text(&serde_json::from_slice::<Value>(&created.stdout)?["key"]);
+        let target = Target { url: text(&status["servers"][0]["url"]), key: Some(key) };
+
+        // Its trial of the server must be over before anything is measured.
+        for _ in 0..START_POLLS {
+            let status: Value = serde_json::from_slice(&command(&["status"]).output()?.stdout)?;
+            if status["servers"][0]["tools"].is_number()
+                && status["servers"][0]["instances"] == json!([])
+            {
+                return Ok((
+                    Self { target, proxy, load_core, _upstream: None },
+                    text(&status["driver"]),
+                ));
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        bail!("the gateway could not start the demo server")
+    }
+
+    /// Forwarding blindly, with no log, over kept-alive connections to the same server's HTTP front.
+    pub async fn nginx(
+        plan: &Plan<'_>,
+        folder: &Path,
+        core: usize,
+        load_core: usize,
+    ) -> Result<Self> {
+        let mut upstream = Running::on_core(
+            Command::new(plan.toolquay).args([DEMO_COMMAND, "--http"]),
+            load_core,
+            load_core,
+        )?;
+        let behind: SocketAddr = upstream.first_line()?.trim().parse()?;
+        let address = TcpListener::bind(ANY_PORT)?.local_addr()?;
+        fs::write(
+            folder.join("nginx.conf"),
+            nginx_configuration(address, behind, plan.connections),
+        )?;
+        let mut command = Command::new(plan.nginx);
+        command.arg("-p").arg(folder).args(["-c", "nginx.conf", "-e", "stderr"]);
+        let proxy = Running::on_core(&mut command, core, load_core)
+            .context("install nginx, or pass its path as --nginx")?;
+        // It gets the same headers as the gateway, and ignores them.
+        let target =
+            Target { url: format!("http://{address}/demo/mcp"), key: Some("k".repeat(55)) };
+        for _ in 0..START_POLLS {
+            if TcpStream::connect(address).is_ok() {
+                return Ok(Self { target, proxy, load_core, _upstream: Some(upstream) });
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        bail!("nginx did not start")
+    }
+
+    /// All of the proxy's processes, but not the server that it hosts.
+    pub fn processes(&self) -> Vec<Pid> {
+        usage::family(Pid::from_child(&self.proxy.0), is_demo)
+    }
+
+    /// A hosted server inherits the gateway's core, but belongs on the load's, like nginx's.
+    pub fn place_servers(&self) -> Result<()> {
+        let servers = usage::family(Pid::from_child(&self.proxy.0), |line| !is_demo(line));
+        servers.into_iter().try_for_each(|server| pin(server.as_raw_pid(), self.load_core))
+    }
+}
+
+fn is_demo(command_line: &[u8]) -> bool {
+    command_line.split(|byte| *byte == 0).nth(1) == Some(DEMO_COMMAND.as_bytes())
+}
+
+fn nginx_configuration(address: SocketAddr, upstream: SocketAddr, connections: usize) -> String {
+    let descriptors = 2 * connections + 1024;
+    format!(
+        "daemon off; master_process off; pid nginx.pid; error_log stderr error;
+        events {{ worker_connections {descriptors}; }}
+        http {{
+            access_log off;
+            keepalive_requests 1000000000;
+            client_max_body_size 16m; client_body_buffer_size 16m; proxy_max_temp_file_size 0;
+            client_body_temp_path body; proxy_temp_path proxy;
+            fastcgi_temp_path fastcgi; uwsgi_temp_path uwsgi; scgi_temp_path scgi;
+            upstream demo {{ server {upstream}; keepalive {connections}; keepalive_requests 1000000000; }}
+            server {{
+                listen {address} backlog=4096;
+                location / {{ proxy_pass http://demo; proxy_http_version 1.1; proxy_set_header Connection \"\"; }}
+            }}
+        }}"
+    )
+}
+
+/// A child that is stopped when this is dropped.
+struct Running(Child);
+
+impl Running {
+    /// A child inherits the core of the thread that starts it, which then goes back to `own_core`.
+    fn on_core(command: &mut Command, core: usize, own_core: usize) -> Result<Self> {
+        pin(0, core)?;
+        let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
+        pin(0, own_core)?;
+        child.map(Self).with_context(|| format!("cannot run {}", command.get_program().display()))
+    }
+
+    fn first_line(&mut self) -> Result<String> {
+        let mut line = String::new();
+        BufReader::new(self.0.stdout.as_mut().context("stdout is not piped")?)
+            .read_line(&mut line)?;
+        Ok(line)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = rustix::process::kill_process(Pid::from_child(&self.0), Signal::TERM);
+        let _ = self.0.wait();
+    }
+}

@@ -1,0 +1,219 @@
+//! A lean Streamable HTTP client. It shares a machine with what it measures, so it does little.
+
+use std::borrow::Cow;
+use std::io::Write;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use toolquay_protocol::{ClientCapabilities, Id, Kind, Message, initialize_params, render};
+
+use crate::Target;
+
+const MAX_RESPONSE_BYTES: usize = 256 << 20;
+
+/// One connection with its own session.
+pub(crate) struct Connection {
+    stream: TcpStream,
+    address: String,
+    /// The server asked to close after the last response.
+    must_reconnect: bool,
+    /// What follows the verb in every request, up to its length.
+    head: String,
+    input: Vec<u8>,
+    output: Vec<u8>,
+    body: Vec<u8>,
+}
+
+#[derive(Default)]
+struct Response {
+    status: u16,
+    is_stream: bool,
+    session: Option<String>,
+}
+
+impl Connection {
+    pub async fn open(target: &Target) -> Result<Self> {
+        let rest = target.url.strip_prefix("http://").context("the URL must start with http://")?;
+        let (host, path) = rest.split_at(rest.find('/').context("the URL has no path")?);
+        ensure!(
+            !target.url.contains(|c: char| c.is_whitespace() || c.is_control()),
+            "the URL has white space in it"
+        );
+        let address = if host.rsplit(']').next().is_some_and(|end| end.contains(':')) {
+            host.to_owned()
+        } else {
+            format!("{host}:80")
+        };
+        let mut head = format!(
+            " {path} HTTP/1.1\r\nHost: {host}\r\nContent-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"
+        );
+        if let Some(key) = &target.key {
+            ensure!(!key.contains(char::is_control), "the key has a control character in it");
+            head += &format!("Authorization: Bearer {key}\r\n");
+        }
+        let stream = connect(&address).await?;
+        let mut connection = Self {
+            stream,
+            address,
+            must_reconnect: false,
+            head,
+            input: Vec::new(),
+            output: Vec::new(),
+            body: Vec::new(),
+        };
+        connection.initialize().await.context("the handshake failed")?;
+        Ok(connection)
+    }
+
+    async fn initialize(&mut self) -> Result<()> {
+        let id = Id::from(0);
+        let request =
+            render::request(&id, "initialize", &initialize_params(ClientCapabilities::default()));
+        let response = self.exchange("POST", &request).await?;
+        let result: Value =
+            serde_json::from_slice(self.reply(&response, &id)?.result().unwrap_or_default())?;
+        let revision =
+            result["protocolVersion"].as_str().context("the server named no revision")?;
+        self.head += &format!("MCP-Protocol-Version: {}\r\n", revision.escape_default());
+        if let Some(session) = response.session {
+            self.head += &format!("Mcp-Session-Id: {session}\r\n");
+        }
+        let status = self
+            .exchange("POST", &render::notification("notifications/initialized", &json!({})))
+            .await?
+            .status;
+        ensure!(status == 202, "`notifications/initialized` got HTTP {status}");
+        Ok(())
+    }
+
+    /// Returns the reply, if it is a result with the request's id.
+    pub async fn call(&mut self, id: &Id, request: &[u8]) -> Result<Message<'_>> {
+        let response = self.exchange("POST", request).await?;
+        self.reply(&response, id)
+    }
+
+    pub async fn close(mut self) {
+        // A server need not support this.
+        let _ = self.exchange("DELETE", b"").await;
+    }
+
+    fn reply(&self, response: &Response, id: &Id) -> Result<Message<'_>> {
+        let excerpt = || {
+            String::from_utf8_lossy(&self.body[..self.body.len().min(300)])
+                .replace(char::is_control, " ")
+        };
+        ensure!(response.status == 200, "HTTP {}: {}", response.status, excerpt());
+        let parse = |json| Message::parse(Cow::Borrowed(json), None).ok();
+        let reply = if response.is_stream {
+            let data = self
+                .body
+                .split(|byte| *byte == b'\n')
+                .filter_map(|line| line.strip_prefix(b"data:"));
+            data.filter_map(parse)
+                .find(|message| matches!(message.kind(), Kind::Result | Kind::Error))
+        } else {
+            parse(&self.body)
+        };
+        match reply {
+            None => bail!("the response holds no JSON-RPC reply: {}", excerpt()),
+            Some(reply) if reply.id().as_ref() != Some(id) => {
+                bail!("the reply has another request's id: {}", excerpt())
+            }
+            Some(reply) if reply.kind() != Kind::Result => {
+                bail!("the reply is an error: {}", excerpt())
+            }
+            Some(reply) => Ok(reply),
+        }
+    }
+
+    /// Sends a request, and reads the response's body into `self.body`.
+    async fn exchange(&mut self, verb: &str, body: &[u8]) -> Result<Response> {
+        if self.must_reconnect {
+            self.stream = connect(&self.address).await?;
+        }
+        self.output.clear();
+        write!(self.output, "{verb}{}Content-Length: {}\r\n\r\n", self.head, body.len())?;
+        self.output.extend_from_slice(body);
+        self.stream.write_all(&self.output).await?;
+        self.input.clear();
+        self.body.clear();
+        loop {
+            self.fill(self.input.len() + 1).await?;
+            let mut headers = [httparse::EMPTY_HEADER; 64];
+            let mut head = httparse::Response::new(&mut headers);
+            let httparse::Status::Complete(start) = head.parse(&self.input)? else { continue };
+            let text =
+                |name| header(head.headers, name).and_then(|value| str::from_utf8(value).ok());
+            let response = Response {
+                status: head.code.unwrap_or_default(),
+                is_stream: text("content-type")
+                    .is_some_and(|kind| kind.starts_with("text/event-stream")),
+                session: text("mcp-session-id").map(str::to_owned),
+            };
+            self.must_reconnect =
+                text("connection").is_some_and(|value| value.eq_ignore_ascii_case("close"));
+            match content_length(head.headers) {
+                None if text("transfer-encoding").is_some() => self.read_chunks(start).await?,
+                size => self.take(start, size.unwrap_or_default()).await?,
+            }
+            return Ok(response);
+        }
+    }
+
+    async fn read_chunks(&mut self, mut at: usize) -> Result<()> {
+        loop {
+            match httparse::parse_chunk_size(&self.input[at..])
+                .ok()
+                .context("the response has a malformed chunk")?
+            {
+                httparse::Status::Partial => self.fill(self.input.len() + 1).await?,
+                httparse::Status::Complete((line, size)) => {
+                    let size = usize::try_from(size)?;
+                    self.take(at + line, size).await?;
+                    at += line + size + "\r\n".len();
+                    self.fill(at).await?;
+                    if size == 0 {
+                        return Ok(());
+                    }
+                }
+            }
+        }
+    }
+
+    /// Appends `size` bytes of the input, from `start`, to the body.
+    async fn take(&mut self, start: usize, size: usize) -> Result<()> {
+        self.fill(start.saturating_add(size)).await?;
+        self.body.extend_from_slice(&self.input[start..start + size]);
+        Ok(())
+    }
+
+    async fn fill(&mut self, wanted: usize) -> Result<()> {
+        ensure!(wanted <= MAX_RESPONSE_BYTES, "the response is over {MAX_RESPONSE_BYTES} bytes");
+        self.input.reserve(wanted.saturating_sub(self.input.len()).max(1024));
+        while self.input.len() < wanted {
+            ensure!(
+                self.stream.read_buf(&mut self.input).await? > 0,
+                "the server closed the connection"
+            );
+        }
+        Ok(())
+    }
+}
+
+async fn connect(address: &str) -> Result<TcpStream> {
+    let stream = TcpStream::connect(address)
+        .await
+        .with_context(|| format!("cannot connect to {address}"))?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+fn header<'a>(headers: &[httparse::Header<'a>], name: &str) -> Option<&'a [u8]> {
+    headers.iter().find(|header| header.name.eq_ignore_ascii_case(name)).map(|header| header.value)
+}
+
+pub(crate) fn content_length(headers: &[httparse::Header]) -> Option<usize> {
+    str::from_utf8(header(headers, "content-length")?).ok()?.parse().ok()
+}

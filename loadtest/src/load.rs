@@ -1,0 +1,200 @@
+//! A closed loop: each connection sends its next call when it has checked the last reply.
+
+use std::cell::RefCell;
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::{join_all, try_join_all};
+use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use toolquay_protocol::Id;
+
+use crate::connection::Connection;
+
+/// How long a handshake may take, and the last calls after a run's end.
+const GRACE: Duration = Duration::from_secs(60);
+/// Ids start here so that all have the same length.
+const FIRST_ID: u64 = 1_000_000_000;
+
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub url: String,
+    pub key: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Workload {
+    /// Requests of this many bytes to the demo server's `echo`. Each has its own text, which must
+    /// come back.
+    Echo(usize),
+    /// Results of at least this many bytes from the demo server's `repeat`, checked likewise.
+    Repeat(usize),
+    /// Any tool. Each reply must be a result without `isError`.
+    Tool { name: String, arguments: Value },
+}
+
+#[derive(Debug, Serialize)]
+pub struct Outcome {
+    pub calls: u64,
+    pub calls_per_second: f64,
+    pub p50_micros: u64,
+    pub p99_micros: u64,
+    pub max_micros: u64,
+}
+
+/// Connections that have shaken hands.
+pub struct Load {
+    connections: Vec<Connection>,
+    last_id: u64,
+}
+
+struct Tally {
+    last_id: u64,
+    latencies: Histogram<u64>,
+}
+
+impl Load {
+    pub async fn connect(target: &Target, connections: usize) -> Result<Self> {
+        let opening = try_join_all((0..connections).map(|_| Connection::open(target)));
+        let connections =
+            tokio::time::timeout(GRACE, opening).await.context("the handshake timed out")??;
+        Ok(Self { connections, last_id: FIRST_ID })
+    }
+
+    /// Fails at the first reply that is wrong.
+    pub async fn run(&mut self, workload: &Workload, duration: Duration) -> Result<Outcome> {
+        let tally = RefCell::new(Tally { last_id: self.last_id, latencies: Histogram::new(3)? });
+        let began = Instant::now();
+        let loops = self
+            .connections
+            .iter_mut()
+            .map(|connection| drive(connection, workload, began + duration, &tally));
+        tokio::time::timeout(duration + GRACE, try_join_all(loops))
+            .await
+            .context("a call got no reply")??;
+        let Tally { last_id, latencies } = tally.into_inner();
+        self.last_id = last_id;
+        Ok(Outcome {
+            calls: latencies.len(),
+            calls_per_second: latencies.len() as f64 / began.elapsed().as_secs_f64(),
+            p50_micros: latencies.value_at_quantile(0.5),
+            p99_micros: latencies.value_at_quantile(0.99),
+            max_micros: latencies.max(),
+        })
+    }
+
+    pub async fn close(self) {
+        let _ = tokio::time::timeout(
+            GRACE,
+            join_all(self.connections.into_iter().map(Connection::close)),
+        )
+        .await;
+    }
+}
+
+async fn drive(
+    connection: &mut Connection,
+    workload: &Workload,
+    end: Instant,
+    tally: &RefCell<Tally>,
+) -> Result<()> {
+    let mut request = Vec::new();
+    let mut sent = Instant::now();
+    while sent < end {
+        tally.borrow_mut().last_id += 1;
+        let number = tally.borrow().last_id;
+        request.clear();
+        let expected = workload.write_request(number, &mut request)?;
+        let reply = connection.call(&Id::from(number), &request).await?;
+        check(reply.result().unwrap_or_default(), expected.as_ref())?;
+        let now = Instant::now();
+        tally.borrow_mut().latencies.record((now - sent).as_micros().try_into()?)?;
+        sent = now;
+    }
+    Ok(())
+}
+
+/// A text, and how many times the result repeats it.
+type Expected = (String, usize);
+
+impl Workload {
+    fn write_request(&self, number: u64, request: &mut Vec<u8>) -> Result<Option<Expected>> {
+        write!(
+            request,
+            r#"{{"jsonrpc":"2.0","id":{number},"method":"tools/call","params":{{"name":"#
+        )?;
+        match self {
+            Self::Echo(size) => {
+                const CLOSING: &str = r#""}}}"#;
+                request.extend_from_slice(br#""echo","arguments":{"text":""#);
+                let mut text = number.to_string();
+                text +=
+                    &"x".repeat(size.saturating_sub(request.len() + text.len() + CLOSING.len()));
+                write!(request, "{text}{CLOSING}")?;
+                Ok(Some((text, 1)))
+            }
+            Self::Repeat(size) => {
+                // A line of prose with its line break, as a file would have.
+                let text = format!(
+                    "{number}: the quick brown fox jumps over the lazy dog, and then it runs away.\\n"
+                );
+                let times = size.div_ceil(text.len());
+                write!(request, r#""repeat","arguments":{{"text":"{text}","times":{times}}}}}}}"#)?;
+                Ok(Some((text, times)))
+            }
+            Self::Tool { name, arguments } => {
+                write!(request, r#"{},"arguments":{arguments}}}}}"#, Value::from(name.as_str()))?;
+                Ok(None)
+            }
+        }
+    }
+}
+
+fn check(result: &[u8], expected: Option<&Expected>) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Verdict {
+        #[serde(rename = "isError")]
+        is_error: Option<bool>,
+    }
+    let is_right = match expected {
+        Some((text, times)) => result
+            .strip_prefix(br#"{"content":[{"type":"text","text":""#)
+            .and_then(|rest| rest.strip_suffix(br#""}]}"#))
+            .is_some_and(|got| {
+                got.len() == text.len() * times
+                    && got.chunks(text.len()).all(|part| part == text.as_bytes())
+            }),
+        None => serde_json::from_slice(result)
+            .is_ok_and(|verdict: Verdict| verdict.is_error != Some(true)),
+    };
+    ensure!(
+        is_right,
+        "wrong result: {}",
+        String::from_utf8_lossy(&result[..result.len().min(300)])
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_echo_request_has_exactly_the_size_asked_for() {
+        let mut request = Vec::new();
+        Workload::Echo(200).write_request(FIRST_ID, &mut request).unwrap();
+        assert_eq!(request.len(), 200);
+        assert_eq!(serde_json::from_slice::<Value>(&request).unwrap()["params"]["name"], "echo");
+    }
+
+    #[test]
+    fn another_calls_text_or_a_tool_error_fails_the_check() {
+        let result = br#"{"content":[{"type":"text","text":"abab"}]}"#;
+        assert!(check(result, Some(&("ab".into(), 2))).is_ok());
+        assert!(check(result, Some(&("ba".into(), 2))).is_err());
+        assert!(check(result, Some(&("ab".into(), 3))).is_err());
+        assert!(check(br#"{"content":[],"isError":true}"#, None).is_err());
+    }
+}

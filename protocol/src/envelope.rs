@@ -1,0 +1,211 @@
+//! One pass over a message that validates all of it and notes where the routing fields are.
+//!
+//! JSON readers disagree on repeated keys (first or last wins) and on case (Go reads `Name` as
+//! `name`). Any object that the gateway routes on is refused if a server could read it otherwise.
+
+use std::fmt;
+use std::ops::Range;
+
+use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+/// A value that the gateway reads or rewrites.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Field {
+    Version,
+    Id,
+    Method,
+    Result,
+    Error,
+    Name,
+    Uri,
+    Level,
+    Task,
+    /// `params.requestId`: what a cancellation cancels.
+    RequestId,
+    /// `params.progressToken`: what a progress notification reports on.
+    ReportedToken,
+    /// `params._meta.progressToken`: the token that a request offers.
+    OfferedToken,
+    RefType,
+    RefName,
+    RefUri,
+}
+
+const FIELDS: usize = Field::RefUri as usize + 1;
+
+/// Where each field lies in a message's bytes. An absent field has an empty span.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Envelope {
+    spans: [(u32, u32); FIELDS],
+    pub null_params: bool,
+}
+
+impl Envelope {
+    /// Reads `text`, which must be shorter than 4 GiB. After an error, the fields that came
+    /// before it are still set.
+    pub fn read(&mut self, text: &str) -> serde_json::Result<()> {
+        let mut json = serde_json::Deserializer::from_str(text);
+        Object { shape: &MESSAGE, text, envelope: self }.deserialize(&mut json)?;
+        json.end()
+    }
+
+    pub fn span(&self, field: Field) -> Option<Range<usize>> {
+        let (start, end) = self.spans[field as usize];
+        (end > 0).then_some(start as usize..end as usize)
+    }
+
+    #[expect(clippy::cast_possible_truncation, reason = "`text` is shorter than 4 GiB")]
+    fn note(&mut self, field: Field, text: &str, value: &str) {
+        let start = value.as_ptr().addr() - text.as_ptr().addr();
+        self.spans[field as usize] = (start as u32, (start + value.len()) as u32);
+    }
+}
+
+struct Shape {
+    name: &'static str,
+    members: &'static [(&'static str, Member)],
+}
+
+#[derive(Clone, Copy)]
+enum Member {
+    Note(Field),
+    Enter(&'static Shape),
+    Skip,
+}
+
+static MESSAGE: Shape = Shape {
+    name: "the message",
+    members: &[
+        ("jsonrpc", Member::Note(Field::Version)),
+        ("id", Member::Note(Field::Id)),
+        ("method", Member::Note(Field::Method)),
+        ("params", Member::Enter(&PARAMS)),
+        ("result", Member::Note(Field::Result)),
+        ("error", Member::Note(Field::Error)),
+    ],
+};
+
+static PARAMS: Shape = Shape {
+    name: "`params`",
+    members: &[
+        ("name", Member::Note(Field::Name)),
+        ("arguments", Member::Skip),
+        ("_meta", Member::Enter(&META)),
+        ("uri", Member::Note(Field::Uri)),
+        ("progressToken", Member::Note(Field::ReportedToken)),
+        ("requestId", Member::Note(Field::RequestId)),
+        ("level", Member::Note(Field::Level)),
+        ("task", Member::Note(Field::Task)),
+        ("ref", Member::Enter(&REFERENCE)),
+    ],
+};
+
+static META: Shape =
+    Shape { name: "`_meta`", members: &[("progressToken", Member::Note(Field::OfferedToken))] };
+
+static REFERENCE: Shape = Shape {
+    name: "`ref`",
+    members: &[
+        ("type", Member::Note(Field::RefType)),
+        ("name", Member::Note(Field::RefName)),
+        ("uri", Member::Note(Field::RefUri)),
+    ],
+};
+
+struct Object<'a> {
+    shape: &'static Shape,
+    text: &'a str,
+    envelope: &'a mut Envelope,
+}
+
+impl<'de> DeserializeSeed<'de> for Object<'_> {
+    type Value = ();
+
+    fn deserialize<D: de::Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
+        json.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Object<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} to be an object", self.shape.name)
+    }
+
+    // serde's own error would quote the whole string, however long.
+    fn visit_str<E: de::Error>(self, _: &str) -> Result<(), E> {
+        Err(E::invalid_type(de::Unexpected::Other("string"), &self))
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<(), E> {
+        self.envelope.null_params |= std::ptr::eq(self.shape, &PARAMS);
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let Object { shape, text, envelope } = self;
+        let mut keys = Keys { shape, known: 0, unknown: None };
+        while let Some(member) = map.next_key_seed(&mut keys)? {
+            match member {
+                Member::Note(field) => {
+                    envelope.note(field, text, map.next_value::<&RawValue>()?.get());
+                }
+                Member::Enter(shape) => map.next_value_seed(Object { shape, text, envelope })?,
+                Member::Skip => drop(map.next_value::<IgnoredAny>()?),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The keys seen so far in one object.
+struct Keys {
+    shape: &'static Shape,
+    /// One bit for each of the shape's members.
+    known: u16,
+    /// Case-folded.
+    unknown: Option<foldhash::HashSet<String>>,
+}
+
+impl Keys {
+    #[cold]
+    fn admit_unknown(&mut self, key: &str) -> bool {
+        // Upper case first, so that the long s and the Kelvin sign fold as they do in Go.
+        let folded = key.to_uppercase().to_lowercase();
+        !self.shape.members.iter().any(|(name, _)| name.eq_ignore_ascii_case(&folded))
+            && !key.contains('\0')
+            && self.unknown.get_or_insert_default().insert(folded)
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for &mut Keys {
+    type Value = Member;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, json: D) -> Result<Member, D::Error> {
+        json.deserialize_str(self)
+    }
+}
+
+impl Visitor<'_> for &mut Keys {
+    type Value = Member;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a key")
+    }
+
+    fn visit_str<E: de::Error>(self, key: &str) -> Result<Member, E> {
+        match self.shape.members.iter().position(|(name, _)| *name == key) {
+            Some(index) if self.known & (1 << index) == 0 => {
+                self.known |= 1 << index;
+                Ok(self.shape.members[index].1)
+            }
+            None if self.admit_unknown(key) => Ok(Member::Skip),
+            _ => Err(E::custom(format_args!(
+                "duplicate or case-variant key `{key:.64}` in {}",
+                self.shape.name
+            ))),
+        }
+    }
+}

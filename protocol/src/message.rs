@@ -1,0 +1,247 @@
+//! A validated JSON-RPC message.
+
+use std::borrow::Cow;
+
+use crate::envelope::{Envelope, Field};
+use crate::{Code, Feature, Id, Level, Method, Outline, RpcError, Splice};
+
+/// What a message is, by JSON-RPC's rules.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Request(Method),
+    Notification(Method),
+    Result,
+    Error,
+}
+
+/// Why some bytes are not a message.
+#[derive(Debug, thiserror::Error)]
+pub enum Invalid {
+    #[error("it is not UTF-8")]
+    Encoding,
+    #[error("{0}")]
+    Json(#[from] serde_json::Error),
+    #[error("JSON is nested deeper than the limit of {0}")]
+    TooDeep(usize),
+    #[error("{0}")]
+    Rule(&'static str),
+}
+
+/// Bytes that are not a message, handed back with the cause.
+#[derive(Debug)]
+pub struct Rejected<'a> {
+    pub bytes: Cow<'a, [u8]>,
+    pub cause: Invalid,
+    /// Set if the id came before the fault.
+    pub id: Option<Id>,
+}
+
+impl Invalid {
+    pub fn to_error(&self) -> RpcError {
+        match self {
+            Self::Json(error) if !error.is_data() => {
+                RpcError::new(Code::Parse, format!("malformed JSON: {self}"))
+            }
+            Self::Encoding => RpcError::new(Code::Parse, format!("malformed JSON: {self}")),
+            _ => RpcError::new(Code::InvalidRequest, format!("invalid request: {self}")),
+        }
+    }
+}
+
+/// One JSON-RPC message, which every JSON reader routes the same way.
+#[derive(Clone, Debug)]
+pub struct Message<'a> {
+    bytes: Cow<'a, [u8]>,
+    envelope: Envelope,
+    kind: Kind,
+}
+
+impl<'a> Message<'a> {
+    /// Validates all of `bytes`. Parsing never recurses into a payload, so `max_depth` is there
+    /// to protect whoever reads the message next.
+    pub fn parse(bytes: Cow<'a, [u8]>, max_depth: Option<usize>) -> Result<Self, Rejected<'a>> {
+        let mut message = Self { bytes, envelope: Envelope::default(), kind: Kind::Error };
+        match message.validate(max_depth) {
+            Ok(()) => Ok(message),
+            Err(cause) => Err(Rejected { id: message.id(), bytes: message.bytes, cause }),
+        }
+    }
+
+    fn validate(&mut self, max_depth: Option<usize>) -> Result<(), Invalid> {
+        let text = simdutf8::basic::from_utf8(&self.bytes).map_err(|_| Invalid::Encoding)?;
+        if u32::try_from(text.len()).is_err() {
+            return Err(Invalid::Rule("a message must be shorter than 4 GiB"));
+        }
+        if text.trim_ascii_start().starts_with('[') {
+            return Err(Invalid::Rule("batches are not supported; send one message at a time"));
+        }
+        self.envelope.read(text)?;
+        if let Some(limit) = max_depth
+            && Outline::is_deeper_than(limit, &self.bytes)
+        {
+            return Err(Invalid::TooDeep(limit));
+        }
+        self.kind = self.classify().map_err(Invalid::Rule)?;
+        Ok(())
+    }
+
+    fn classify(&self) -> Result<Kind, &'static str> {
+        if self.raw(Field::Version) != Some(br#""2.0""#)
+            && self.string(Field::Version).as_deref() != Some("2.0")
+        {
+            return Err(r#"`jsonrpc` must be "2.0""#);
+        }
+        let id = self.raw(Field::Id);
+        if !id.is_none_or(Id::is_valid) {
+            return Err("`id` must be a string or an integer of at most 256 bytes");
+        }
+        if !self.present(Field::OfferedToken).is_none_or(Id::is_valid) {
+            return Err("`progressToken` must be a string or an integer of at most 256 bytes");
+        }
+        let (result, error) = (self.present(Field::Result), self.present(Field::Error));
+        match (self.raw(Field::Method), id, result, error) {
+            (Some(_), _, None, None) => {
+                let name = self.string(Field::Method).ok_or("`method` must be a string")?;
+                let method = Method::from_name(&name);
+                Ok(if id.is_some() { Kind::Request(method) } else { Kind::Notification(method) })
+            }
+            (None, Some(_), Some(_), None) => Ok(Kind::Result),
+            (None, Some(_), None, Some(_)) => Ok(Kind::Error),
+            _ => Err("a message needs `method`, or `id` and one of `result` and `error`"),
+        }
+    }
+
+    pub fn into_owned(self) -> Message<'static> {
+        let Self { bytes, envelope, kind } = self;
+        Message { bytes: Cow::Owned(bytes.into_owned()), envelope, kind }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    pub fn id(&self) -> Option<Id> {
+        Id::from_json(self.raw(Field::Id)?)
+    }
+
+    pub fn method_name(&self) -> Option<Cow<'_, str>> {
+        self.string(Field::Method)
+    }
+
+    /// The `result` of a successful reply, as JSON.
+    pub fn result(&self) -> Option<&[u8]> {
+        self.present(Field::Result)
+    }
+
+    /// The `error` of a failed reply, as JSON.
+    pub fn error(&self) -> Option<&[u8]> {
+        self.present(Field::Error)
+    }
+
+    /// The token under which a request asks to hear of its progress.
+    pub fn offered_token(&self) -> Option<Id> {
+        Id::from_json(self.raw(Field::OfferedToken)?)
+    }
+
+    /// The id or progress token that a cancellation or a progress notification is about.
+    pub fn subject(&self) -> Option<Id> {
+        Id::from_json(self.raw(self.subject_field())?)
+    }
+
+    pub fn uri(&self) -> Option<Cow<'_, str>> {
+        self.string(Field::Uri)
+    }
+
+    pub fn level(&self) -> Option<Level> {
+        Level::from_name(&self.string(Field::Level)?)
+    }
+
+    pub fn asks_for_task(&self) -> bool {
+        self.present(Field::Task).is_some()
+    }
+
+    /// Some clients write `"params": null` for none, which the official SDKs silently drop.
+    pub fn has_null_params(&self) -> bool {
+        self.envelope.null_params
+    }
+
+    /// The tool, prompt or resource that a request uses, unescaped.
+    pub fn target(&self) -> Result<Option<(Feature, Cow<'_, str>)>, RpcError> {
+        let invalid = |text: String| RpcError::new(Code::InvalidParams, text);
+        let Kind::Request(method) = self.kind else { return Ok(None) };
+        let (feature, field, path) = match method {
+            Method::CallTool => (Feature::Tools, Field::Name, "name"),
+            Method::GetPrompt => (Feature::Prompts, Field::Name, "name"),
+            Method::ReadResource | Method::Subscribe | Method::Unsubscribe => {
+                (Feature::Resources, Field::Uri, "uri")
+            }
+            Method::Complete => match self.string(Field::RefType).as_deref() {
+                Some("ref/prompt") => (Feature::Prompts, Field::RefName, "ref.name"),
+                Some("ref/resource") => (Feature::Resources, Field::RefUri, "ref.uri"),
+                _ => {
+                    let text = r#"`params.ref.type` must be "ref/prompt" or "ref/resource""#;
+                    return Err(invalid(text.into()));
+                }
+            },
+            _ => return Ok(None),
+        };
+        // A server written in C would stop reading at a NUL, and URL parsers skip tabs.
+        match self.string(field) {
+            Some(name) if !name.bytes().any(|byte| byte.is_ascii_control()) => {
+                Ok(Some((feature, name)))
+            }
+            _ => {
+                Err(invalid(format!("`params.{path}` must be a string with no control character")))
+            }
+        }
+    }
+
+    pub fn unchanged(&self) -> Splice<'_> {
+        Splice::whole(&self.bytes)
+    }
+
+    pub fn with_id<'s>(&'s self, id: &'s Id) -> Splice<'s> {
+        Splice::replacing(&self.bytes, [self.envelope.span(Field::Id), None], id.as_json())
+    }
+
+    /// Puts `id` in place of both the id and the offered progress token.
+    pub fn with_id_and_token<'s>(&'s self, id: &'s Id) -> Splice<'s> {
+        let token = self.present(Field::OfferedToken).and(self.envelope.span(Field::OfferedToken));
+        Splice::replacing(&self.bytes, [self.envelope.span(Field::Id), token], id.as_json())
+    }
+
+    /// Puts `id` in place of [`Self::subject`].
+    pub fn with_subject<'s>(&'s self, id: &'s Id) -> Splice<'s> {
+        let subject = self.envelope.span(self.subject_field());
+        Splice::replacing(&self.bytes, [subject, None], id.as_json())
+    }
+
+    fn subject_field(&self) -> Field {
+        match self.kind {
+            Kind::Notification(Method::Progress) => Field::ReportedToken,
+            _ => Field::RequestId,
+        }
+    }
+
+    fn raw(&self, field: Field) -> Option<&[u8]> {
+        self.bytes.get(self.envelope.span(field)?)
+    }
+
+    /// Like `raw`, but reads `null` as absent.
+    fn present(&self, field: Field) -> Option<&[u8]> {
+        self.raw(field).filter(|json| *json != b"null")
+    }
+
+    fn string(&self, field: Field) -> Option<Cow<'_, str>> {
+        match self.raw(field)? {
+            [b'"', plain @ .., b'"'] if !plain.contains(&b'\\') => {
+                str::from_utf8(plain).ok().map(Cow::Borrowed)
+            }
+            escaped => serde_json::from_slice(escaped).ok().map(Cow::Owned),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The commands' client for the admin API.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use toolquay_controlplane::api::Failure;
+use toolquay_controlplane::{AdminAccess, DataDir};
+use ureq::http::{Method, Request};
+
+use crate::cli::Common;
+
+pub const TOKEN_VARIABLE: &str = "TOOLQUAY_ADMIN_TOKEN";
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Admin {
+    access: AdminAccess,
+    agent: ureq::Agent,
+}
+
+impl Admin {
+    pub fn find(common: &Common) -> Result<Self> {
+        let access = match &common.admin_url {
+            Some(url) => AdminAccess {
+                url: url.trim_end_matches('/').to_owned(),
+                token: std::env::var(TOKEN_VARIABLE)
+                    .with_context(|| format!("--admin-url needs {TOKEN_VARIABLE}"))?,
+            },
+            None => DataDir::find_admin(&common.data_dir()?)?,
+        };
+        // The token goes to the gateway alone: through no proxy, and after no redirect.
+        let options =
+            ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
+        Ok(Self { access, agent: options.timeout_global(Some(TIMEOUT)).build().into() })
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.send(Method::GET, path, ())
+    }
+
+    pub fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        self.send(Method::POST, path, serde_json::to_vec(body)?)
+    }
+
+    pub fn delete<T: DeserializeOwned>(&self, collection: &str, name: &str) -> Result<T> {
+        self.send(
+            Method::DELETE,
+            &format!("{collection}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC)),
+            (),
+        )
+    }
+
+    fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: impl ureq::AsSendBody,
+    ) -> Result<T> {
+        let AdminAccess { url, token } = &self.access;
+        let request = Request::builder().method(method).uri(format!("{url}/v1/{path}"));
+        let request = request
+            .header("authorization", format!("Bearer {token}"))
+            .header("content-type", "application/json");
+        let unreachable = || format!("cannot reach the gateway at {url}");
+        let mut response = self
+            .agent
+            .run(request.body(body).with_context(unreachable)?)
+            .with_context(unreachable)?;
+        let status = response.status();
+        let body = response
+            .body_mut()
+            .with_config()
+            .limit(1 << 30)
+            .read_to_vec()
+            .with_context(unreachable)?;
+        let foreign = || format!("{url} is not Toolquay's admin API (HTTP {status})");
+        if !status.is_success() {
+            bail!(serde_json::from_slice::<Failure>(&body).with_context(foreign)?.error);
+        }
+        serde_json::from_slice(&body).with_context(foreign)
+    }
+}

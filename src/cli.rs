@@ -1,0 +1,65 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, Subcommand};
+use toolquay_controlplane::SHIM_COMMAND;
+use toolquay_loadtest::demo::DEMO_COMMAND;
+
+use crate::{adapt, keys, loadtest, status, up};
+
+/// Turns any MCP server into an authenticated URL
+#[derive(Parser)]
+#[command(name = "toolquay", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Serve the servers of a configuration file, or a demo server
+    Up(up::Args),
+    /// Create, list and revoke keys
+    #[command(subcommand)]
+    Key(keys::Command),
+    /// Show each server and its instances
+    Status,
+    /// Show what a server has printed
+    Logs(status::LogsArgs),
+    /// Serve one stdio server at /mcp, with no configuration and no stored state
+    Adapt(adapt::Args),
+    /// Load an MCP endpoint and check every reply, or compare Toolquay with nginx
+    Loadtest(loadtest::Args),
+    #[command(name = SHIM_COMMAND, hide = true)]
+    Shim { confinement: String },
+    #[command(name = DEMO_COMMAND, hide = true)]
+    Demo {
+        #[arg(long)]
+        http: bool,
+    },
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Common {
+    /// Where state lives [default: the XDG data folder]
+    #[arg(long, global = true, env = "TOOLQUAY_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Reach the gateway here, with TOOLQUAY_ADMIN_TOKEN, instead of through the data folder
+    #[arg(long, global = true, value_name = "URL")]
+    pub admin_url: Option<String>,
+    /// Print one JSON value
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Common {
+    pub fn data_dir(&self) -> Result<PathBuf> {
+        let default = || Some(dirs::data_dir()?.join("toolquay"));
+        self.data_dir.clone().or_else(default).context("there is no home folder; pass --data-dir")
+    }
+}

@@ -1,0 +1,55 @@
+//! The `toolquay` binary: arguments and wiring.
+
+mod adapt;
+mod admin;
+mod cli;
+mod internal;
+mod keys;
+mod loadtest;
+mod output;
+mod serving;
+mod status;
+mod up;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use self::cli::{Cli, Command};
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(std::io::stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Cli { command, common }: Cli) -> Result<()> {
+    match command {
+        Command::Up(args) => block_on(up::run(args, &common)),
+        Command::Adapt(args) => block_on(adapt::run(args, &common)),
+        Command::Key(command) => keys::run(command, &common),
+        Command::Status => status::show(&common),
+        Command::Logs(args) => status::logs(&args, &common),
+        Command::Loadtest(args) => block_on(loadtest::run(args, &common)),
+        Command::Shim { confinement } => internal::shim(&confinement),
+        Command::Demo { http: false } => Ok(toolquay_loadtest::demo::serve_stdio()?),
+        Command::Demo { http: true } => block_on(internal::demo_over_http()),
+    }
+}
+
+/// One thread is plenty: no call passes through here.
+fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+    // Log lines are best effort: a gateway outlives its terminal.
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}

@@ -1,0 +1,100 @@
+//! `toolquay status` and `toolquay logs`.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use toolquay_config::ServerName;
+use toolquay_controlplane::api::{Gateway, LogEntry, Status};
+
+use crate::admin::Admin;
+use crate::cli::Common;
+use crate::output::{self, count, label, say, table};
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+pub struct LogsArgs {
+    name: ServerName,
+    /// Keep printing new lines
+    #[arg(short, long)]
+    follow: bool,
+}
+
+pub fn show(common: &Common) -> Result<()> {
+    output::show(common.json, &Admin::find(common)?.get("status")?, describe)
+}
+
+pub fn headline(gateway: &Gateway) -> String {
+    let Gateway { version, url, workers, driver, confinement, .. } = gateway;
+    let confinement = match confinement {
+        Some(mechanism) => format!("servers confined by {mechanism}"),
+        None => "servers unconfined, so only operator keys work".to_owned(),
+    };
+    format!(
+        "Toolquay {version} at {url} ({} on {driver}; {confinement})",
+        count(*workers, "worker")
+    )
+}
+
+fn describe(status: &Status) -> String {
+    let heading = ["SERVER", "STATE", "TOOLS", "ISOLATION", "URL"].map(String::from);
+    let servers = status.servers.iter().map(|server| {
+        let tools = server.tools.map_or("-".into(), |tools| tools.to_string());
+        [
+            server.name.to_string(),
+            label(server.state),
+            tools,
+            label(server.isolation),
+            server.url.clone(),
+        ]
+    });
+    let mut sections = vec![headline(&status.gateway), table([heading].into_iter().chain(servers))];
+
+    let heading = ["INSTANCE", "SERVER", "CALLER", "STATE", "RESTARTS"].map(String::from);
+    let instances = status.servers.iter().flat_map(|server| {
+        server.instances.iter().map(|own| {
+            [
+                own.id.clone(),
+                server.name.to_string(),
+                own.caller.clone(),
+                label(own.state),
+                own.restarts.to_string(),
+            ]
+        })
+    });
+    if instances.clone().next().is_some() {
+        sections.push(table([heading].into_iter().chain(instances)));
+    }
+    let errors = status
+        .servers
+        .iter()
+        .filter_map(|server| Some(format!("{}: {}", server.name, server.error.as_ref()?)));
+    sections.push(errors.collect::<Vec<_>>().join("\n"));
+    sections.join("\n\n").trim_end().to_owned()
+}
+
+pub fn logs(args: &LogsArgs, common: &Common) -> Result<()> {
+    ensure!(
+        !(args.follow && common.json),
+        "--json prints one value, so it cannot be used with --follow"
+    );
+    let admin = Admin::find(common)?;
+    let mut after = 0;
+    loop {
+        let entries: Vec<LogEntry> =
+            admin.get(&format!("servers/{}/logs?after={after}", args.name))?;
+        if common.json {
+            return output::show(true, &entries, |_| String::new());
+        }
+        for LogEntry { sequence, time, instance, source, text } in entries {
+            after = sequence;
+            if !say(format_args!("{time} {instance} {source}: {text}")) {
+                return Ok(());
+            }
+        }
+        if !args.follow {
+            return Ok(());
+        }
+        std::thread::sleep(FOLLOW_INTERVAL);
+    }
+}

@@ -1,0 +1,138 @@
+//! `toolquay up`: both planes in one process.
+
+mod welcome;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use toolquay_config::{Policy, Program, Server};
+use toolquay_controlplane::admin::{self, Guard};
+use toolquay_controlplane::api::{Gateway, State};
+use toolquay_controlplane::{ControlPlane, DataDir, Fleet, Launcher, Setting, TrialFailure};
+use toolquay_loadtest::demo::DEMO_COMMAND;
+
+use crate::cli::Common;
+use crate::output::{count, say};
+use crate::serving::{self, Serving, StopSignals};
+
+const MAX_WORKERS: usize = 1024;
+
+#[derive(clap::Args)]
+#[group(id = "up")]
+pub struct Args {
+    /// An `mcpServers` file, as MCP clients use; read again on SIGHUP
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where commands and scripts connect
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8788", value_parser = serving::socket_address)]
+    admin_listen: SocketAddr,
+    /// Data plane threads [default: one for each core]
+    #[arg(long, value_name = "N")]
+    workers: Option<NonZeroUsize>,
+    #[command(flatten)]
+    serving: serving::Args,
+}
+
+pub async fn run(args: Args, common: &Common) -> Result<()> {
+    let (mut stop, mut reload) = (StopSignals::listen()?, signal(SignalKind::hangup())?);
+    let config = args.config.as_deref();
+    let servers = read_servers(config)?;
+    let data = DataDir::claim(&common.data_dir()?)?;
+    let plane = start(&args, &data, servers).await?;
+    welcome::print(&plane.status(), plane.create_first_key().await?, &data, common.json)?;
+
+    let mut trials = try_servers(&plane, common.json);
+    loop {
+        tokio::select! {
+            () = stop.next() => break,
+            _ = reload.recv() => match read_servers(config) {
+                Ok(servers) => {
+                    plane.set_servers(servers).await?;
+                    tracing::info!("the configuration was read again");
+                    trials = try_servers(&plane, common.json);
+                }
+                Err(error) => tracing::error!("the configuration stays as it was: {error:#}"),
+            },
+        }
+    }
+    drop(trials);
+    args.serving.shut_down(&plane.fleet, &mut stop).await
+}
+
+async fn start(args: &Args, data: &DataDir, servers: Vec<Server>) -> Result<Arc<ControlPlane>> {
+    let workers = args.workers.map_or_else(std::thread::available_parallelism, Ok)?;
+    ensure!(workers.get() <= MAX_WORKERS, "--workers can be at most {MAX_WORKERS}");
+    let Serving { link, url, driver } = args.serving.start_data_plane(workers)?;
+    let (admin_listener, admin_address) = serving::bind(args.admin_listen, "--admin-listen")?;
+    let launcher = Launcher::new(data, args.config.as_deref()).await?;
+    let gateway = Gateway {
+        version: env!("CARGO_PKG_VERSION").into(),
+        url,
+        admin_url: format!("http://{admin_address}"),
+        workers: workers.get(),
+        driver: driver.to_string(),
+        confinement: launcher.mechanism(),
+    };
+    let plane =
+        ControlPlane::open(data, Fleet::start(link, launcher, Setting::Gateway), gateway).await?;
+    let guard = Guard { token: data.admin_token()?.digest(), hosts: args.serving.hosts() };
+    admin_listener.set_nonblocking(true)?;
+    let admin_listener = tokio::net::TcpListener::from_std(admin_listener)?;
+    // Whoever sees the health URL answer must be able to find the admin API too.
+    data.announce_admin(admin_address)?;
+    plane.set_servers(servers).await?;
+    tokio::spawn(admin::serve(admin_listener, Arc::clone(&plane), guard));
+    Ok(plane)
+}
+
+fn read_servers(config: Option<&Path>) -> Result<Vec<Server>> {
+    let Some(path) = config else { return Ok(vec![demo_server()?]) };
+    let file = toolquay_config::file::read(path, &|name| std::env::var(name).ok())?;
+    for warning in file.warnings {
+        tracing::warn!("{warning}");
+    }
+    Ok(file.servers)
+}
+
+fn demo_server() -> Result<Server> {
+    // In a shim, as here, this is the `toolquay` binary, wherever that lies.
+    let command = "/proc/self/exe".to_owned();
+    let program =
+        Program { command, args: vec![DEMO_COMMAND.into()], env: BTreeMap::new(), cwd: "/".into() };
+    Ok(Server {
+        name: "demo".parse()?,
+        policy: Policy::default(),
+        program: Ok(program),
+        env_file: None,
+    })
+}
+
+/// Prints each outcome as it comes, until the set is dropped. With `json`, stdout is taken.
+fn try_servers(plane: &Arc<ControlPlane>, json: bool) -> JoinSet<()> {
+    let enabled =
+        plane.status().servers.into_iter().filter(|server| server.state != State::Disabled);
+    let try_one = |name| {
+        let plane = Arc::clone(plane);
+        async move {
+            let text = match plane.try_server(&name).await {
+                Ok(Ok(tools)) => format!("{name}: {}", count(tools, "tool")),
+                Ok(Err(TrialFailure { cause, last_words })) => last_words
+                    .iter()
+                    .fold(format!("{name}: failed: {cause}"), |text, line| text + "\n  | " + line),
+                Err(error) => format!("{name}: could not be tried: {error}"),
+            };
+            if json {
+                tracing::info!("{text}");
+            } else {
+                say(text);
+            }
+        }
+    };
+    enabled.map(|server| try_one(server.name)).collect()
+}

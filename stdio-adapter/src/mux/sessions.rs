@@ -1,0 +1,216 @@
+//! What an instance remembers of each client: its stream, log level and subscriptions.
+//!
+//! A session id vouches for itself, so forgetting a session loses only this state.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashSet};
+use serde_json::json;
+use toolquay_config::link::Caller;
+use toolquay_protocol::{ClientCapabilities, Code, Level, RpcError};
+
+use super::calls::reply_error;
+use super::{Client, Event, Multiplexer, Outputs, SessionId};
+
+const MAX_SESSIONS: usize = 32_768;
+const MAX_SUBSCRIPTIONS_EACH: usize = 256;
+const MAX_SUBSCRIBED_URIS: usize = 8192;
+const MAX_URI_BYTES: usize = 4096;
+/// How long a silent session is remembered, if it has set nothing and if it has.
+const BLANK_LIFETIME: Duration = Duration::from_secs(30);
+const LIFETIME: Duration = Duration::from_secs(24 * 3600);
+
+pub(super) struct Session<A> {
+    pub caller: Caller,
+    pub capabilities: ClientCapabilities,
+    pub listener: Option<A>,
+    pub level: Option<Level>,
+    pub subscriptions: HashSet<Rc<str>>,
+    pub last_seen: Instant,
+}
+
+pub(super) struct Sessions<A> {
+    pub by_id: HashMap<SessionId, Session<A>>,
+    /// How many sessions subscribe to each URI.
+    subscribers: HashMap<Rc<str>, usize>,
+}
+
+impl<A> Default for Sessions<A> {
+    fn default() -> Self {
+        Self { by_id: HashMap::default(), subscribers: HashMap::default() }
+    }
+}
+
+impl<A> Sessions<A> {
+    pub fn awaits_updates(&self) -> bool {
+        !self.subscribers.is_empty()
+            && self
+                .by_id
+                .values()
+                .any(|session| session.listener.is_some() && !session.subscriptions.is_empty())
+    }
+
+    /// Returns the URI if the subscription is new to this session.
+    pub fn subscribe(&mut self, id: SessionId, uri: &str) -> Result<Option<Rc<str>>, RpcError> {
+        let session =
+            self.by_id.get_mut(&id).filter(|session| !session.subscriptions.contains(uri));
+        let Some(session) = session else { return Ok(None) };
+        if uri.len() > MAX_URI_BYTES {
+            let text = format!("a URI to subscribe to may have at most {MAX_URI_BYTES} bytes");
+            return Err(RpcError::new(Code::InvalidParams, text));
+        }
+        if session.subscriptions.len() >= MAX_SUBSCRIPTIONS_EACH
+            || self.subscribers.len() >= MAX_SUBSCRIBED_URIS
+        {
+            return Err(RpcError::new(Code::Busy, "too many subscriptions"));
+        }
+        let entry = self.subscribers.entry(uri.into());
+        let uri = Rc::clone(entry.key());
+        *entry.or_default() += 1;
+        session.subscriptions.insert(Rc::clone(&uri));
+        Ok(Some(uri))
+    }
+
+    /// Returns whether this was the URI's last subscriber.
+    pub fn unsubscribe(&mut self, id: SessionId, uri: &str) -> bool {
+        self.by_id.get_mut(&id).is_some_and(|session| session.subscriptions.remove(uri))
+            && self.release(uri)
+    }
+
+    fn release(&mut self, uri: &str) -> bool {
+        let Some(count) = self.subscribers.get_mut(uri) else { return false };
+        *count -= 1;
+        *count == 0 && self.subscribers.remove(uri).is_some()
+    }
+}
+
+impl<A: Copy + PartialEq> Multiplexer<A> {
+    pub fn has_sessions(&self) -> bool {
+        !self.sessions.by_id.is_empty()
+    }
+
+    /// Notes that a session is active. Returns false if it must [`join`](Self::join) first.
+    pub fn touch(&mut self, session: SessionId, now: Instant) -> bool {
+        self.sessions.by_id.get_mut(&session).map(|session| session.last_seen = now).is_some()
+    }
+
+    pub fn join(
+        &mut self,
+        client: &Client,
+        now: Instant,
+        out: &mut impl Outputs<A>,
+    ) -> Result<(), RpcError> {
+        if self.sessions.by_id.len() >= MAX_SESSIONS {
+            self.forget_idle(|session| session.is_blank(), out);
+        }
+        if self.sessions.by_id.len() >= MAX_SESSIONS {
+            return Err(self.error(Code::Busy, "has too many sessions; try again later", false));
+        }
+        let session = Session {
+            caller: client.caller,
+            capabilities: client.hello.capabilities,
+            listener: None,
+            level: None,
+            subscriptions: HashSet::default(),
+            last_seen: now,
+        };
+        self.sessions.by_id.insert(client.session, session);
+        Ok(())
+    }
+
+    /// Ends the chosen sessions: their streams close and their calls fail with `error`.
+    pub fn end_sessions(
+        &mut self,
+        chosen: impl Fn(SessionId, Caller) -> bool,
+        error: &RpcError,
+        out: &mut impl Outputs<A>,
+    ) {
+        let sessions = self.sessions.by_id.iter();
+        let ended: HashSet<_> = sessions
+            .filter(|(id, session)| chosen(**id, session.caller))
+            .map(|(id, _)| *id)
+            .collect();
+        if ended.is_empty() {
+            return;
+        }
+        for call in self.withdraw(|call| ended.contains(&call.session)) {
+            reply_error(call.recipient.address, &call.id, error, out);
+        }
+        self.forget(&ended, out);
+    }
+
+    /// Closes every stream of unsolicited messages.
+    pub fn close_listeners(&mut self, out: &mut impl Outputs<A>) {
+        for listener in
+            self.sessions.by_id.values_mut().filter_map(|session| session.listener.take())
+        {
+            out.deliver(listener, Event::Closed);
+        }
+    }
+
+    pub(super) fn expire_sessions(&mut self, now: Instant, out: &mut impl Outputs<A>) {
+        let lifetime =
+            |session: &Session<A>| if session.is_blank() { BLANK_LIFETIME } else { LIFETIME };
+        self.forget_idle(|session| session.last_seen + lifetime(session) <= now, out);
+    }
+
+    /// Forgets the chosen among the sessions that have nothing open.
+    fn forget_idle(&mut self, chosen: impl Fn(&Session<A>) -> bool, out: &mut impl Outputs<A>) {
+        let sessions = self.sessions.by_id.iter();
+        let mut idle: HashSet<_> = sessions
+            .filter(|(_, session)| session.listener.is_none() && chosen(session))
+            .map(|(id, _)| *id)
+            .collect();
+        if !idle.is_empty() {
+            for call in self.calls.values() {
+                idle.remove(&call.session);
+            }
+            self.forget(&idle, out);
+        }
+    }
+
+    fn forget(&mut self, ids: &HashSet<SessionId>, out: &mut impl Outputs<A>) {
+        self.abandon_questions(|question| ids.contains(&question.session), "the client has left");
+        for id in ids {
+            let Some(session) = self.sessions.by_id.remove(id) else { continue };
+            if let Some(listener) = session.listener {
+                out.deliver(listener, Event::Closed);
+            }
+            for uri in session.subscriptions {
+                if self.sessions.release(&uri) {
+                    self.tell("resources/unsubscribe", &json!({ "uri": *uri }));
+                }
+            }
+        }
+        let kept = self.sessions.by_id.len();
+        self.sessions.by_id.shrink_to(2 * kept);
+    }
+
+    /// Tells a new process what its sessions had set.
+    pub(super) fn restore_session_state(&mut self) {
+        self.sync_level();
+        for uri in self.sessions.subscribers.keys().cloned().collect::<Vec<_>>() {
+            self.tell("resources/subscribe", &json!({ "uri": *uri }));
+        }
+    }
+
+    /// The level is set for a whole process, so it gets the lowest that any session has asked
+    /// for, and each session's messages are filtered on the way out.
+    pub(super) fn sync_level(&mut self) {
+        let lowest = self.sessions.by_id.values().filter_map(|session| session.level).min();
+        if let Some(level) = lowest
+            && lowest != self.level
+            && self.greeting().is_some_and(|greeting| greeting.offers_logging)
+        {
+            self.level = lowest;
+            self.tell("logging/setLevel", &json!({ "level": level.name() }));
+        }
+    }
+}
+
+impl<A> Session<A> {
+    fn is_blank(&self) -> bool {
+        self.level.is_none() && self.subscriptions.is_empty()
+    }
+}

@@ -1,0 +1,93 @@
+//! What a shim and its parent say to each other: one JSON value to a packet.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+use rustix::io::retry_on_intr;
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use toolquay_config::Program;
+use toolquay_config::link::Next;
+
+const MAX_DESCRIPTORS: usize = 2;
+
+/// The first packet to a shim. Closing the socket stops the server and the shim.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Job {
+    /// Its `env` is the server's whole environment.
+    pub program: Program,
+    pub max_restarts: u32,
+}
+
+/// A later packet to a shim: end the server's `run`th process, if that is still the current one.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct EndRun {
+    pub run: u64,
+}
+
+/// A packet from a shim.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Notice {
+    /// Comes with the other ends of the server's stdin and stdout, so that nothing relays.
+    Started,
+    Stderr(String),
+    /// The server and all its descendants are gone.
+    Exited {
+        cause: String,
+        next: Next,
+    },
+}
+
+pub fn socket_pair() -> io::Result<(OwnedFd, OwnedFd)> {
+    Ok(rustix::net::socketpair(
+        AddressFamily::UNIX,
+        SocketType::SEQPACKET,
+        SocketFlags::CLOEXEC,
+        None,
+    )?)
+}
+
+pub fn send(
+    socket: BorrowedFd,
+    value: &impl Serialize,
+    descriptors: &[BorrowedFd],
+) -> io::Result<()> {
+    let packet = serde_json::to_vec(value)?;
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !descriptors.is_empty() {
+        control.push(SendAncillaryMessage::ScmRights(descriptors));
+    }
+    retry_on_intr(|| {
+        rustix::net::sendmsg(socket, &[IoSlice::new(&packet)], &mut control, SendFlags::NOSIGNAL)
+    })?;
+    Ok(())
+}
+
+/// `None` once the other side has closed.
+pub fn receive<T: DeserializeOwned>(socket: BorrowedFd) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
+    let peek = RecvFlags::PEEK | RecvFlags::TRUNC;
+    let (_, size) = retry_on_intr(|| rustix::net::recv(socket, &mut [0_u8; 0], peek))?;
+    if size == 0 {
+        return Ok(None);
+    }
+    let mut packet = vec![0; size];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let mut into = [IoSliceMut::new(&mut packet)];
+    retry_on_intr(|| {
+        rustix::net::recvmsg(socket, &mut into, &mut control, RecvFlags::CMSG_CLOEXEC)
+    })?;
+    let mut descriptors = Vec::new();
+    for message in control.drain() {
+        if let RecvAncillaryMessage::ScmRights(received) = message {
+            descriptors.extend(received);
+        }
+    }
+    Ok(Some((serde_json::from_slice(&packet)?, descriptors)))
+}
