@@ -16,7 +16,7 @@ use super::outbox::{Awaiting, Slot};
 use super::wire::{Stop, Wire};
 use crate::buffers::{self, LARGE_BYTES};
 use crate::http::{Framing, Head, Manner, Refusal, Status, Verb};
-use crate::runtime::{self, Stream};
+use crate::runtime::{self, Socket};
 use crate::worker::Worker;
 
 /// Longer than any common client or proxy keeps a connection, so that they close first.
@@ -36,7 +36,7 @@ pub fn serve(worker: &Rc<Worker>, socket: OwnedFd) {
         worker.outboxes.count() < worker.options.limits.connections || worker.outboxes.evict_one();
     let worker = Rc::clone(worker);
     runtime::spawn(async move {
-        let Ok(stream) = Stream::new(socket) else { return };
+        let Ok(stream) = Socket::new(socket) else { return };
         let mut wire = Wire::new(Slot::open(worker).await, stream);
         let stop = if has_room {
             serve_requests(&mut wire).await

@@ -8,7 +8,7 @@ use futures_util::future::{Either, select};
 use super::outbox::{Awaiting, Cut, Slot};
 use crate::buffers::{Lease, SMALL_BYTES};
 use crate::http::{Chunked, Framing, Refusal, Status};
-use crate::runtime::Stream;
+use crate::runtime::Socket;
 
 /// The least room offered to a read. Most requests fit.
 const MIN_READ_BYTES: usize = 1024;
@@ -42,11 +42,11 @@ pub struct Wire {
     /// Received and not yet used.
     pub input: Vec<u8>,
     output: Vec<u8>,
-    stream: Stream,
+    stream: Socket,
 }
 
 impl Wire {
-    pub fn new(slot: Slot, stream: Stream) -> Self {
+    pub fn new(slot: Slot, stream: Socket) -> Self {
         Self { slot, input: Vec::new(), output: Vec::new(), stream }
     }
 

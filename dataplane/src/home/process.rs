@@ -17,9 +17,10 @@ use toolquay_stdio_adapter::{Line, Lines};
 
 use super::instance::Instance;
 use crate::buffers::{self, LARGE_BYTES};
-use crate::runtime::{self, Stream};
+use crate::runtime::{self, Pipe};
 use crate::worker::Worker;
 
+const OUTPUT_GRACE: Duration = Duration::from_secs(1);
 const CROWDED_PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Process {
@@ -69,11 +70,9 @@ async fn follow(worker: Rc<Worker>, instance: Rc<Instance>, changes: flume::Rece
             Lifecycle::Started { stdin, stdout } => {
                 instance.run.update(|run| run + 1);
                 instance.drive(&worker, |mux, _| mux.started(worker.now()));
-                select(
-                    pin!(read(&worker, &instance, stdout)),
-                    pin!(write(&worker, &instance, stdin)),
-                )
-                .await;
+                let reading = pin!(read(&worker, &instance, stdout));
+                let writing = pin!(write(&worker, &instance, stdin));
+                select(select(reading, writing), pin!(long_after_exit(&changes))).await;
                 instance.drive(&worker, |mux, out| mux.stream_closed(out));
             }
             Lifecycle::Exited { cause, next: Next::Nothing } => {
@@ -86,10 +85,19 @@ async fn follow(worker: Rc<Worker>, instance: Rc<Instance>, changes: flume::Rece
     }
 }
 
+/// A server's output ends when it exits, unless it passed the pipe out of its process tree, as
+/// `ssh` does to a master connection.
+async fn long_after_exit(changes: &flume::Receiver<Lifecycle>) {
+    while changes.is_empty() {
+        runtime::sleep(OUTPUT_GRACE).await;
+    }
+    runtime::sleep(OUTPUT_GRACE).await;
+}
+
 /// Returns at the end of the server's output.
 async fn read(worker: &Worker, instance: &Instance, stdout: OwnedFd) -> io::Result<()> {
     let limit = worker.options.limits.message_bytes;
-    let mut stream = Stream::new(stdout)?;
+    let mut stream = Pipe::new(stdout)?;
     let mut lines = Lines::new(LARGE_BYTES, limit);
     loop {
         let mut buffer = lines.lend();
@@ -129,7 +137,7 @@ async fn write(worker: &Worker, instance: &Instance, stdin: OwnedFd) {
 }
 
 async fn write_batches(instance: &Instance, stdin: OwnedFd) -> io::Result<()> {
-    let mut stream = Stream::new(stdin)?;
+    let mut stream = Pipe::new(stdin)?;
     let mut batch = Vec::new();
     loop {
         instance.next_batch(&mut batch).await;

@@ -9,9 +9,7 @@ mod tree;
 pub mod wire;
 
 use std::io::{self, BufRead, BufReader, Read};
-use std::net::Shutdown;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ChildStderr, Command, ExitStatus, Stdio};
 use std::sync::Arc;
@@ -94,7 +92,7 @@ struct Shim {
 impl Shim {
     /// Runs the server until it and all its descendants are gone, and says how it ended.
     fn run_once(&mut self, program: &Program) -> io::Result<String> {
-        let (server, stdout, stderr) = launch(program)?;
+        let (server, stderr) = launch(program)?;
         self.run += 1;
         let stderr = thread::spawn(move || stderr.map(relay_stderr));
         let sender = self.sender.clone();
@@ -115,9 +113,8 @@ impl Shim {
             gone = self.wait_for(Some(escalation.1), all_gone);
             escalation = (Signal::KILL, KILL_INTERVAL);
         }
-        // A descriptor that was passed out of the tree, as to an ssh master, could stay open for
-        // ever. So the gateway's end of stdout is ended here, and the wait for stderr is short.
-        let _ = stdout.shutdown(Shutdown::Read);
+        // Its last words belong ahead of the notice that it has exited. A descriptor that was
+        // passed out of the tree could keep stderr open for ever, so the wait is short.
         let deadline = Instant::now() + EOF_GRACE;
         while !stderr.is_finished() && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(1));
@@ -150,22 +147,21 @@ impl Shim {
 }
 
 /// Starts the server and hands its stream to the gateway.
-fn launch(program: &Program) -> io::Result<(Pid, UnixStream, Option<ChildStderr>)> {
-    // One socket for both directions would not do: Python's asyncio takes a readable stdout to
-    // mean that the other side has closed.
-    let (stdin, our_stdin) = UnixStream::pair()?;
-    let (stdout, our_stdout) = UnixStream::pair()?;
+fn launch(program: &Program) -> io::Result<(Pid, Option<ChildStderr>)> {
+    // Pipes merge small writes, where a socket would hand the gateway a buffer for each reply.
+    let (stdin, our_stdin) = io::pipe()?;
+    let (our_stdout, stdout) = io::pipe()?;
     let mut child = Command::new(&program.command)
         .args(&program.args)
         .env_clear()
         .envs(&program.env)
         .current_dir(&program.cwd)
-        .stdin(OwnedFd::from(stdin))
-        .stdout(OwnedFd::from(stdout))
+        .stdin(stdin)
+        .stdout(stdout)
         .stderr(Stdio::piped())
         .spawn()?;
     notify(&Notice::Started, &[our_stdin.as_fd(), our_stdout.as_fd()]);
-    Ok((Pid::from_child(&child), our_stdout, child.stderr.take()))
+    Ok((Pid::from_child(&child), child.stderr.take()))
 }
 
 fn launch_failure(program: &Program, error: &io::Error) -> String {
