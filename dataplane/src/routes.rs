@@ -12,6 +12,8 @@ use crate::http::{Refusal, Status};
 
 #[derive(Default)]
 pub struct Routes {
+    /// Rises with each snapshot.
+    pub generation: u64,
     servers: HashMap<ServerName, Rc<Server>>,
     keys: HashMap<KeyId, Rc<Key>>,
     pub default_server: Option<ServerName>,
@@ -25,7 +27,7 @@ pub struct Server {
 }
 
 impl Routes {
-    pub fn compile(snapshot: &Snapshot, workers: usize) -> Self {
+    pub fn compile(snapshot: &Snapshot, workers: usize, generation: u64) -> Self {
         let servers = snapshot.routes.iter().map(|route| {
             // Every worker must arrive at the same home, in every snapshot.
             let hash = foldhash::quality::FixedState::default().hash_one(&route.name);
@@ -33,6 +35,7 @@ impl Routes {
             (route.name.clone(), Rc::new(Server { route: route.clone(), home }))
         });
         Self {
+            generation,
             servers: servers.collect(),
             keys: snapshot.keys.iter().map(|key| (key.id, Rc::new(key.clone()))).collect(),
             default_server: snapshot.default_server.clone(),

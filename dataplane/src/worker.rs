@@ -126,7 +126,12 @@ impl Worker {
             }
             Mail::Refusal(to, refusal) => self.outboxes.refuse(to, &refusal),
             Mail::Apply(snapshot, _done) => {
-                self.routes.replace(Rc::new(Routes::compile(&snapshot, self.inboxes.count())));
+                let generation = self.routes().generation + 1;
+                self.routes.replace(Rc::new(Routes::compile(
+                    &snapshot,
+                    self.inboxes.count(),
+                    generation,
+                )));
                 self.home.reconcile(self);
             }
             Mail::Instance(id, change) => self.home.process_changed(id, change),

@@ -72,8 +72,7 @@ impl Connection {
         let request =
             render::request(&id, "initialize", &initialize_params(ClientCapabilities::default()));
         let response = self.exchange("POST", &request).await?;
-        let result: Value =
-            serde_json::from_slice(self.reply(&response, &id)?.result().unwrap_or_default())?;
+        let result: Value = self.reply(&response, &id)?.result()?;
         let revision =
             result["protocolVersion"].as_str().context("the server named no revision")?;
         self.head += &format!("MCP-Protocol-Version: {}\r\n", revision.escape_default());
@@ -100,10 +99,7 @@ impl Connection {
     }
 
     fn reply(&self, response: &Response, id: &Id) -> Result<Message<'_>> {
-        let excerpt = || {
-            String::from_utf8_lossy(&self.body[..self.body.len().min(300)])
-                .replace(char::is_control, " ")
-        };
+        let excerpt = || excerpt(&self.body);
         ensure!(response.status == 200, "HTTP {}: {}", response.status, excerpt());
         let parse = |json| Message::parse(Cow::Borrowed(json), None).ok();
         let reply = if response.is_stream {
@@ -200,6 +196,11 @@ impl Connection {
         }
         Ok(())
     }
+}
+
+/// The start of a response, safe to print.
+pub(crate) fn excerpt(body: &[u8]) -> String {
+    String::from_utf8_lossy(&body[..body.len().min(300)]).replace(char::is_control, " ")
 }
 
 async fn connect(address: &str) -> Result<TcpStream> {

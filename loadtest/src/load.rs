@@ -9,9 +9,9 @@ use futures_util::future::{join_all, try_join_all};
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use toolquay_protocol::Id;
+use toolquay_protocol::{Id, Message};
 
-use crate::connection::Connection;
+use crate::connection::{Connection, excerpt};
 
 /// How long a handshake may take, and the last calls after a run's end.
 const GRACE: Duration = Duration::from_secs(60);
@@ -108,7 +108,7 @@ async fn drive(
         request.clear();
         let expected = workload.write_request(number, &mut request)?;
         let reply = connection.call(&Id::from(number), &request).await?;
-        check(reply.result().unwrap_or_default(), expected.as_ref())?;
+        check(&reply, expected.as_ref())?;
         let now = Instant::now();
         tally.borrow_mut().latencies.record((now - sent).as_micros().try_into()?)?;
         sent = now;
@@ -152,28 +152,25 @@ impl Workload {
     }
 }
 
-fn check(result: &[u8], expected: Option<&Expected>) -> Result<()> {
+fn check(reply: &Message, expected: Option<&Expected>) -> Result<()> {
     #[derive(Deserialize)]
     struct Verdict {
         #[serde(rename = "isError")]
         is_error: Option<bool>,
     }
+    const OPENING: &[u8] = br#""result":{"content":[{"type":"text","text":""#;
+    let bytes = reply.bytes();
     let is_right = match expected {
-        Some((text, times)) => result
-            .strip_prefix(br#"{"content":[{"type":"text","text":""#)
-            .and_then(|rest| rest.strip_suffix(br#""}]}"#))
+        // The demo server's results are known to the byte.
+        Some((text, times)) => memchr::memmem::find(bytes, OPENING)
+            .and_then(|at| bytes[at + OPENING.len()..].strip_suffix(br#""}]}}"#))
             .is_some_and(|got| {
                 got.len() == text.len() * times
                     && got.chunks(text.len()).all(|part| part == text.as_bytes())
             }),
-        None => serde_json::from_slice(result)
-            .is_ok_and(|verdict: Verdict| verdict.is_error != Some(true)),
+        None => reply.result().is_ok_and(|verdict: Verdict| verdict.is_error != Some(true)),
     };
-    ensure!(
-        is_right,
-        "wrong result: {}",
-        String::from_utf8_lossy(&result[..result.len().min(300)])
-    );
+    ensure!(is_right, "wrong result: {}", excerpt(bytes));
     Ok(())
 }
 
@@ -191,10 +188,14 @@ mod tests {
 
     #[test]
     fn another_calls_text_or_a_tool_error_fails_the_check() {
-        let result = br#"{"content":[{"type":"text","text":"abab"}]}"#;
-        assert!(check(result, Some(&("ab".into(), 2))).is_ok());
-        assert!(check(result, Some(&("ba".into(), 2))).is_err());
-        assert!(check(result, Some(&("ab".into(), 3))).is_err());
-        assert!(check(br#"{"content":[],"isError":true}"#, None).is_err());
+        let reply = |result: &str| {
+            let bytes = toolquay_protocol::render::result(&Id::from(1), result);
+            Message::parse(bytes.into(), None).unwrap()
+        };
+        let echoed = reply(r#"{"content":[{"type":"text","text":"abab"}]}"#);
+        assert!(check(&echoed, Some(&("ab".into(), 2))).is_ok());
+        assert!(check(&echoed, Some(&("ba".into(), 2))).is_err());
+        assert!(check(&echoed, Some(&("ab".into(), 3))).is_err());
+        assert!(check(&reply(r#"{"content":[],"isError":true}"#), None).is_err());
     }
 }

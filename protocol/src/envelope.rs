@@ -9,14 +9,12 @@ use std::ops::Range;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use crate::Method;
+
 /// A value that the gateway reads or rewrites.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Field {
-    Version,
     Id,
-    Method,
-    Result,
-    Error,
     Name,
     Uri,
     Level,
@@ -38,6 +36,11 @@ const FIELDS: usize = Field::RefUri as usize + 1;
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Envelope {
     spans: [(u32, u32); FIELDS],
+    pub is_version_2: bool,
+    pub method: Option<Method>,
+    /// A `null` counts as absent, since some servers write one beside the other.
+    pub has_result: bool,
+    pub has_error: bool,
     pub null_params: bool,
 }
 
@@ -69,6 +72,10 @@ struct Shape {
 
 #[derive(Clone, Copy)]
 enum Member {
+    Version,
+    Method,
+    Result,
+    Error,
     Note(Field),
     Enter(&'static Shape),
     Skip,
@@ -77,12 +84,12 @@ enum Member {
 static MESSAGE: Shape = Shape {
     name: "the message",
     members: &[
-        ("jsonrpc", Member::Note(Field::Version)),
+        ("jsonrpc", Member::Version),
         ("id", Member::Note(Field::Id)),
-        ("method", Member::Note(Field::Method)),
+        ("method", Member::Method),
         ("params", Member::Enter(&PARAMS)),
-        ("result", Member::Note(Field::Result)),
-        ("error", Member::Note(Field::Error)),
+        ("result", Member::Result),
+        ("error", Member::Error),
     ],
 };
 
@@ -147,8 +154,22 @@ impl<'de> Visitor<'de> for Object<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         let Object { shape, text, envelope } = self;
         let mut keys = Keys { shape, known: 0, unknown: None };
-        while let Some(member) = map.next_key_seed(&mut keys)? {
+        while let Some(member) = map.next_key_seed(Text(|key: &str| keys.admit(key)))? {
+            let member = member.map_err(de::Error::custom)?;
+            // `RawValue` scans its text twice, so it is kept for short values whose place matters.
             match member {
+                Member::Version => {
+                    envelope.is_version_2 = map.next_value_seed(Text(|text: &str| text == "2.0"))?
+                }
+                Member::Method => {
+                    envelope.method = Some(map.next_value_seed(Text(Method::from_name))?)
+                }
+                Member::Result => {
+                    envelope.has_result = map.next_value::<Option<IgnoredAny>>()?.is_some()
+                }
+                Member::Error => {
+                    envelope.has_error = map.next_value::<Option<IgnoredAny>>()?.is_some()
+                }
                 Member::Note(field) => {
                     envelope.note(field, text, map.next_value::<&RawValue>()?.get());
                 }
@@ -170,6 +191,17 @@ struct Keys {
 }
 
 impl Keys {
+    fn admit(&mut self, key: &str) -> Result<Member, String> {
+        match self.shape.members.iter().position(|(name, _)| *name == key) {
+            Some(index) if self.known & (1 << index) == 0 => {
+                self.known |= 1 << index;
+                Ok(self.shape.members[index].1)
+            }
+            None if self.admit_unknown(key) => Ok(Member::Skip),
+            _ => Err(format!("duplicate or case-variant key `{key:.64}` in {}", self.shape.name)),
+        }
+    }
+
     #[cold]
     fn admit_unknown(&mut self, key: &str) -> bool {
         // Upper case first, so that the long s and the Kelvin sign fold as they do in Go.
@@ -180,32 +212,25 @@ impl Keys {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for &mut Keys {
-    type Value = Member;
+/// Hands a string, unescaped, to a function.
+struct Text<F>(F);
 
-    fn deserialize<D: de::Deserializer<'de>>(self, json: D) -> Result<Member, D::Error> {
+impl<'de, T, F: FnOnce(&str) -> T> DeserializeSeed<'de> for Text<F> {
+    type Value = T;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, json: D) -> Result<T, D::Error> {
         json.deserialize_str(self)
     }
 }
 
-impl Visitor<'_> for &mut Keys {
-    type Value = Member;
+impl<T, F: FnOnce(&str) -> T> Visitor<'_> for Text<F> {
+    type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a key")
+        f.write_str("`jsonrpc` and `method` to be strings")
     }
 
-    fn visit_str<E: de::Error>(self, key: &str) -> Result<Member, E> {
-        match self.shape.members.iter().position(|(name, _)| *name == key) {
-            Some(index) if self.known & (1 << index) == 0 => {
-                self.known |= 1 << index;
-                Ok(self.shape.members[index].1)
-            }
-            None if self.admit_unknown(key) => Ok(Member::Skip),
-            _ => Err(E::custom(format_args!(
-                "duplicate or case-variant key `{key:.64}` in {}",
-                self.shape.name
-            ))),
-        }
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        Ok(self.0(text))
     }
 }

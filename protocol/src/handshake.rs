@@ -151,8 +151,8 @@ pub struct Greeting {
 }
 
 impl Greeting {
-    pub fn parse(result: &[u8]) -> serde_json::Result<Self> {
-        let mut result: Members = serde_json::from_slice(result)?;
+    pub fn parse(reply: &Message) -> serde_json::Result<Self> {
+        let mut result: Members = reply.result()?;
         let declared = result.get("capabilities").unwrap_or("{}");
         let mut capabilities: Members = serde_json::from_str(declared)?;
         // No scope covers tasks, so a client could start one but never collect it.
@@ -195,10 +195,11 @@ mod tests {
 
     #[test]
     fn a_greeting_takes_the_clients_revision_and_drops_only_tasks() {
-        let result =
-            br#"{"protocolVersion":"2024-11-05","capabilities":{"tools":{},"tasks":{}},"x":1}"#;
+        let reply = br#"{"jsonrpc":"2.0","id":1,"result":
+            {"protocolVersion":"2024-11-05","capabilities":{"tools":{},"tasks":{}},"x":1}}"#;
+        let reply = Message::parse(reply.into(), None).unwrap();
         assert_eq!(
-            Greeting::parse(result).unwrap().result(Revision::LATEST),
+            Greeting::parse(&reply).unwrap().result(Revision::LATEST),
             r#"{"protocolVersion":"2025-11-25","x":1,"capabilities":{"tools":{}}}"#
         );
     }

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use serde::Deserialize;
+
 use crate::envelope::{Envelope, Field};
 use crate::{Code, Feature, Id, Level, Method, Outline, RpcError, Splice};
 
@@ -86,9 +88,7 @@ impl<'a> Message<'a> {
     }
 
     fn classify(&self) -> Result<Kind, &'static str> {
-        if self.raw(Field::Version) != Some(br#""2.0""#)
-            && self.string(Field::Version).as_deref() != Some("2.0")
-        {
+        if !self.envelope.is_version_2 {
             return Err(r#"`jsonrpc` must be "2.0""#);
         }
         let id = self.raw(Field::Id);
@@ -98,15 +98,12 @@ impl<'a> Message<'a> {
         if !self.present(Field::OfferedToken).is_none_or(Id::is_valid) {
             return Err("`progressToken` must be a string or an integer of at most 256 bytes");
         }
-        let (result, error) = (self.present(Field::Result), self.present(Field::Error));
-        match (self.raw(Field::Method), id, result, error) {
-            (Some(_), _, None, None) => {
-                let name = self.string(Field::Method).ok_or("`method` must be a string")?;
-                let method = Method::from_name(&name);
-                Ok(if id.is_some() { Kind::Request(method) } else { Kind::Notification(method) })
-            }
-            (None, Some(_), Some(_), None) => Ok(Kind::Result),
-            (None, Some(_), None, Some(_)) => Ok(Kind::Error),
+        let Envelope { method, has_result, has_error, .. } = self.envelope;
+        match (method, id, has_result, has_error) {
+            (Some(method), Some(_), false, false) => Ok(Kind::Request(method)),
+            (Some(method), None, false, false) => Ok(Kind::Notification(method)),
+            (None, Some(_), true, false) => Ok(Kind::Result),
+            (None, Some(_), false, true) => Ok(Kind::Error),
             _ => Err("a message needs `method`, or `id` and one of `result` and `error`"),
         }
     }
@@ -128,18 +125,37 @@ impl<'a> Message<'a> {
         Id::from_json(self.raw(Field::Id)?)
     }
 
-    pub fn method_name(&self) -> Option<Cow<'_, str>> {
-        self.string(Field::Method)
+    /// The method as its sender named it. This reads the message again.
+    pub fn method_name(&self) -> String {
+        #[derive(Deserialize)]
+        struct Named {
+            method: String,
+        }
+        serde_json::from_slice(&self.bytes).map(|Named { method }| method).unwrap_or_default()
     }
 
-    /// The `result` of a successful reply, as JSON.
-    pub fn result(&self) -> Option<&[u8]> {
-        self.present(Field::Result)
+    /// The `result` of a successful reply. This reads the message again.
+    pub fn result<'s, T: Deserialize<'s>>(&'s self) -> serde_json::Result<T> {
+        #[derive(Deserialize)]
+        struct Success<T> {
+            result: T,
+        }
+        serde_json::from_slice(&self.bytes).map(|Success { result }| result)
     }
 
-    /// The `error` of a failed reply, as JSON.
-    pub fn error(&self) -> Option<&[u8]> {
-        self.present(Field::Error)
+    /// The `message` of a failed reply. This reads the message again.
+    pub fn error_text(&self) -> String {
+        #[derive(Deserialize)]
+        struct Failure {
+            error: Cause,
+        }
+        #[derive(Deserialize)]
+        struct Cause {
+            message: String,
+        }
+        let failure = serde_json::from_slice(&self.bytes);
+        failure
+            .map_or_else(|_| "an error with no message".into(), |Failure { error }| error.message)
     }
 
     /// The token under which a request asks to hear of its progress.

@@ -42,6 +42,21 @@ pub enum Method {
 }
 
 impl Method {
+    /// Whether its name starts with `notifications/`.
+    pub fn is_notification(self) -> bool {
+        use Method::*;
+        matches!(
+            self,
+            Cancelled
+                | Progress
+                | Log
+                | ListChanged
+                | ResourceUpdated
+                | RootsChanged
+                | OtherNotification
+        )
+    }
+
     pub(crate) fn from_name(name: &str) -> Self {
         match name {
             "tools/call" => Self::CallTool,

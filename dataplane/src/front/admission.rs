@@ -13,6 +13,7 @@ use crate::http::{Head, Refusal, Status, Verb};
 use crate::routes::{self, Routes, Server};
 
 /// A caller who may talk to a server.
+#[derive(Clone)]
 pub struct Admitted {
     pub server: Rc<Server>,
     /// `None` at a server that takes no key.

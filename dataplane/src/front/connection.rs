@@ -6,30 +6,23 @@
 use std::borrow::Cow;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use toolquay_protocol::{Message, Splice};
+use toolquay_protocol::Message;
 
-use super::admission::{Admitted, Intent, admit};
+use super::admission::{Admitted, Intent};
 use super::exchange::{Exchange, refuse};
+use super::judge::{Judge, Request};
 use super::outbox::{Awaiting, Slot};
 use super::wire::{Stop, Wire};
 use crate::buffers::{self, LARGE_BYTES};
-use crate::http::{Framing, Head, Manner, Refusal, Status, Verb};
+use crate::http::{Framing, Manner, Refusal, Status};
 use crate::runtime::{self, Socket};
 use crate::worker::Worker;
 
-/// Longer than any common client or proxy keeps a connection, so that they close first.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-
-/// A request whose head has been read and judged.
-struct Request {
-    head_size: usize,
-    framing: Framing,
-    expects_continue: bool,
-    /// `None` if the response is already rendered.
-    admitted: Option<Admitted>,
-}
+/// How many client timeouts a connection may sit between requests. By default that is longer
+/// than any common client or proxy keeps one, so that they close first.
+const IDLE_TIMEOUTS: u32 = 6;
 
 pub fn serve(worker: &Rc<Worker>, socket: OwnedFd) {
     let has_room =
@@ -57,22 +50,29 @@ pub fn serve(worker: &Rc<Worker>, socket: OwnedFd) {
 
 async fn serve_requests(wire: &mut Wire) -> Stop {
     let mut idle_until = wire.deadline();
+    let idle_timeout = wire.slot.worker.options.limits.client_timeout * IDLE_TIMEOUTS;
+    let mut judge = Judge::default();
     loop {
-        if let Err(stop) = serve_request(wire, idle_until).await {
+        if let Err(stop) = serve_request(wire, &mut judge, idle_until).await {
             return stop;
         }
-        idle_until = wire.slot.worker.now() + IDLE_TIMEOUT;
+        idle_until = wire.slot.worker.now() + idle_timeout;
     }
 }
 
-async fn serve_request(wire: &mut Wire, idle_until: Instant) -> Result<(), Stop> {
+async fn serve_request(
+    wire: &mut Wire,
+    judge: &mut Judge,
+    idle_until: Instant,
+) -> Result<(), Stop> {
     if wire.input.is_empty() {
         wire.read(Awaiting::Request(idle_until)).await?;
     }
-    let Request { head_size, framing, expects_continue, admitted } = match judge(wire)? {
-        Some(request) => request,
-        None => Box::pin(read_rest_of_head(wire)).await?,
-    };
+    let Request { head_size, framing, expects_continue, admitted } =
+        match judge.decide(&wire.slot, &wire.input)? {
+            Some(request) => request,
+            None => Box::pin(read_rest_of_head(wire, judge)).await?,
+        };
     let whole = match framing {
         Framing::Length(size) if size < LARGE_BYTES => wire.input.get(head_size..head_size + size),
         _ => None,
@@ -105,49 +105,7 @@ async fn serve_request(wire: &mut Wire, idle_until: Instant) -> Result<(), Stop>
     Ok(())
 }
 
-/// Parses the head, if it is all there, and renders the response unless a server is to give it.
-fn judge(wire: &Wire) -> Result<Option<Request>, Refusal> {
-    let worker = &wire.slot.worker;
-    let limits = &worker.options.limits;
-    let Some(head) = Head::parse(&wire.input, limits.header_bytes)? else { return Ok(None) };
-    let verdict = match head.framing {
-        _ if head.path == "/healthz" && matches!(head.verb, Verb::Get | Verb::Head) => {
-            health(worker).map(|()| None)
-        }
-        Framing::Length(size) if size > limits.request_bytes => {
-            Err(Refusal::body_too_large(limits.request_bytes))
-        }
-        _ => admit(&head, &worker.options.hosts, &worker.routes()).map(Some),
-    };
-    // The connection can go on only if the whole body is, or will be, taken off it.
-    let is_here = matches!(head.framing, Framing::Length(size) if size < LARGE_BYTES && size <= wire.input.len() - head.size);
-    let keep_alive = head.manner.keep_alive
-        && !worker.is_draining()
-        && (is_here || matches!(verdict, Ok(Some(_))));
-
-    let state = &mut *wire.slot.outbox.state.borrow_mut();
-    state.response.begin(Manner { keep_alive, ..head.manner });
-    match &verdict {
-        Ok(Some(_)) => {}
-        Ok(None) => state.response.finish(Status::Ok, &Splice::whole(br#"{"status":"ok"}"#)),
-        Err(refusal) => state.refuse(refusal, None),
-    }
-    let Head { size: head_size, framing, expects_continue, .. } = head;
-    Ok(Some(Request { head_size, framing, expects_continue, admitted: verdict.ok().flatten() }))
-}
-
-/// It tells nothing worth hiding, and probes use hosts of their own, so it checks no header.
-fn health(worker: &Worker) -> Result<(), Refusal> {
-    match &*worker.complaint.borrow() {
-        _ if worker.is_draining() => {
-            Err(Refusal::new(Status::Unavailable, "the gateway is shutting down"))
-        }
-        Some(complaint) => Err(Refusal::new(Status::Unavailable, complaint)),
-        None => Ok(()),
-    }
-}
-
-async fn read_rest_of_head(wire: &mut Wire) -> Result<Request, Stop> {
+async fn read_rest_of_head(wire: &mut Wire, judge: &mut Judge) -> Result<Request, Stop> {
     let deadline = wire.deadline();
     loop {
         // Empty lines may come before a request, and old clients leave one after a body.
@@ -162,7 +120,7 @@ async fn read_rest_of_head(wire: &mut Wire) -> Result<Request, Stop> {
         // Parsing again for every byte that drips in would be quadratic.
         let is_full = wire.input.len() >= wire.slot.worker.options.limits.header_bytes;
         if (is_full || wire.input[known..].contains(&b'\n'))
-            && let Some(request) = judge(wire)?
+            && let Some(request) = judge.decide(&wire.slot, &wire.input)?
         {
             return Ok(request);
         }

@@ -3,8 +3,10 @@
 mod admission;
 mod connection;
 mod exchange;
+mod judge;
 mod outbox;
 mod permit;
+mod precedent;
 mod session_token;
 mod trial;
 mod wire;

@@ -28,9 +28,7 @@ impl<'a> Permitted<'a> {
             Kind::Request(_) => check_use(&message, key, server)?,
             // These act only on the session's own calls and questions, or are dropped.
             Kind::Result | Kind::Error => {}
-            Kind::Notification(_)
-                if message.method_name().is_some_and(|name| name.starts_with("notifications/")) => {
-            }
+            Kind::Notification(method) if method.is_notification() => {}
             Kind::Notification(_) => {
                 return Err(RpcError::new(Code::InvalidRequest, "this method needs an `id`"));
             }
@@ -49,7 +47,7 @@ impl<'a> Permitted<'a> {
 
 fn check_use(request: &Message, key: Option<&Rc<Key>>, server: &Server) -> Result<(), RpcError> {
     let Some((feature, target)) = request.target()? else {
-        let name = request.method_name().unwrap_or_default();
+        let name = request.method_name();
         return Err(RpcError::new(
             Code::MethodNotFound,
             format!("the gateway does not pass on the method `{name:.128}`"),
@@ -105,11 +103,10 @@ impl ListFilter {
     pub fn apply(&self, reply: &Splice) -> Vec<u8> {
         let reply = Message::parse(Cow::Owned(reply.to_vec()), None).ok();
         let id = reply.as_ref().and_then(Message::id);
-        match (
-            Page::parse(self.listing, reply.as_ref().and_then(Message::result).unwrap_or_default()),
-            &id,
-        ) {
-            (Ok(page), Some(id)) => render::result(id, &page.filtered(|name| self.shows(name))),
+        match (reply.as_ref().map(|reply| Page::parse(self.listing, reply)), &id) {
+            (Some(Ok(page)), Some(id)) => {
+                render::result(id, &page.filtered(|name| self.shows(name)))
+            }
             // The parser's message could quote an entry that the caller may not see.
             _ => {
                 let text = format!("server `{}` sent a malformed list", self.server.route.name);

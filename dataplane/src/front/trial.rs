@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use toolquay_config::ServerName;
 use toolquay_config::link::{Caller, Report};
 use toolquay_protocol::list::{Listing, Page};
-use toolquay_protocol::{ClientCapabilities, Greeting, Id, Message, initialize_params, render};
+use toolquay_protocol::{
+    ClientCapabilities, Greeting, Id, Kind, Message, initialize_params, render,
+};
 
 use super::admission::{Admitted, Intent, SessionFault};
 use super::exchange::Exchange;
@@ -42,15 +44,15 @@ struct Trial {
 
 impl Trial {
     async fn count_tools(&mut self) -> Result<usize, String> {
-        let result =
+        let reply =
             self.request("initialize", &initialize_params(ClientCapabilities::default())).await?;
-        if !Greeting::parse(&result).is_ok_and(|greeting| greeting.offers_tools) {
+        if !Greeting::parse(&reply).is_ok_and(|greeting| greeting.offers_tools) {
             return Ok(0);
         }
         let (mut count, mut params) = (0, json!({}));
         for _ in 0..MAX_PAGES {
-            let result = self.request("tools/list", &params).await?;
-            let page = Page::parse(Listing::Tools, &result)
+            let reply = self.request("tools/list", &params).await?;
+            let page = Page::parse(Listing::Tools, &reply)
                 .map_err(|error| format!("its tool list is malformed: {error}"))?;
             count += page.entry_count();
             match page.next_cursor() {
@@ -61,8 +63,8 @@ impl Trial {
         Err(format!("its tool list has more than {MAX_PAGES} pages"))
     }
 
-    /// Returns the request's result, as JSON.
-    async fn request(&mut self, method: &str, params: &Value) -> Result<Vec<u8>, String> {
+    /// Returns the reply if it is a result.
+    async fn request(&mut self, method: &str, params: &Value) -> Result<Message<'static>, String> {
         let client = self.last.as_ref().map(|exchange| exchange.client);
         let admitted = Admitted {
             server: Rc::clone(&self.server),
@@ -84,12 +86,11 @@ impl Trial {
         outbox.take(&mut response);
         let body =
             memchr::memmem::find(&response, b"\r\n\r\n").map_or(&[][..], |end| &response[end..]);
-        if let Some(result) =
-            Message::parse(Cow::Borrowed(body), None).ok().as_ref().and_then(Message::result)
-        {
-            return Ok(result.to_vec());
+        match Message::parse(Cow::Owned(body.to_vec()), None) {
+            Ok(reply) if reply.kind() == Kind::Result => Ok(reply),
+            Ok(reply) => Err(reply.error_text()),
+            // A refusal, which has no id.
+            Err(_) => Err(String::from_utf8_lossy(body).trim().to_owned()),
         }
-        let reply: Value = serde_json::from_slice(body).unwrap_or_default();
-        Err(reply["error"]["message"].as_str().unwrap_or("it sent a malformed error").to_owned())
     }
 }

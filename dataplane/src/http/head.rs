@@ -32,7 +32,7 @@ pub struct Headers<'a> {
     pub revision: Option<&'a [u8]>,
     pub content_type: Option<&'a [u8]>,
     pub content_encoding: Option<&'a [u8]>,
-    content_length: Option<&'a [u8]>,
+    pub content_length: Option<&'a [u8]>,
     transfer_encoding: Option<&'a [u8]>,
     expect: Option<&'a [u8]>,
     /// `None` without an `Accept` header.
@@ -178,7 +178,7 @@ fn lists(value: &[u8], wanted: &[&str]) -> bool {
 }
 
 /// Unlike `str::parse`, this takes no sign.
-fn decimal(digits: &[u8]) -> Option<usize> {
+pub fn decimal(digits: &[u8]) -> Option<usize> {
     let push = |sum: usize, digit: &u8| {
         sum.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)? as usize)
     };

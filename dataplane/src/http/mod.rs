@@ -9,7 +9,7 @@ mod response;
 use toolquay_protocol::{Code, RpcError};
 
 pub use self::chunked::Chunked;
-pub use self::head::{Framing, Head, Verb};
+pub use self::head::{Framing, Head, Verb, decimal};
 pub use self::response::{Manner, Response, Status};
 
 /// A request turned away with an HTTP error, whose body is a JSON-RPC error.

@@ -165,7 +165,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
 fn write_private(request: &Message, number: u64, line: &mut Vec<u8>) {
     let id = Id::from(number);
     if request.has_null_params() {
-        let method = request.method_name().unwrap_or_default();
+        let method = request.method_name();
         Splice::whole(&render::request(&id, &method, &json!({}))).write_line(line);
     } else {
         request.with_id_and_token(&id).write_line(line);

@@ -6,8 +6,8 @@ use serde_json::json;
 use toolquay_config::Isolation;
 use toolquay_config::link::{Caller, LogSource, Next};
 use toolquay_protocol::{
-    ClientCapabilities, Code, Greeting, Id, Message, Question, RpcError, Splice, initialize_params,
-    render,
+    ClientCapabilities, Code, Greeting, Id, Kind, Message, Question, RpcError, Splice,
+    initialize_params, render,
 };
 
 use super::calls::{Purpose, Stage, reply_result};
@@ -149,14 +149,19 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
     }
 
     pub(super) fn finish_handshake(&mut self, reply: &Message, out: &mut impl Outputs<A>) {
-        let greeting = match reply.result().map(Greeting::parse) {
-            Some(Ok(greeting)) => greeting,
-            Some(Err(error)) => {
-                return self.give_up(Some(format!("answered `initialize` badly: {error}")), out);
+        let greeting = match Greeting::parse(reply) {
+            Ok(greeting) => greeting,
+            Err(_) if reply.kind() == Kind::Error => {
+                return self.give_up(
+                    Some(format!("refused `initialize`: {:.500}", reply.error_text())),
+                    out,
+                );
             }
-            None => {
-                let error = String::from_utf8_lossy(reply.error().unwrap_or_default());
-                return self.give_up(Some(format!("refused `initialize`: {error:.500}")), out);
+            Err(error) => {
+                return self.give_up(
+                    Some(format!("answered `initialize` badly: {:.500}", error.to_string())),
+                    out,
+                );
             }
         };
         self.calls.retain(|_, call| {
