@@ -1,0 +1,165 @@
+//! The configuration file, as people save it.
+
+#![allow(clippy::unwrap_used)]
+
+use std::fs;
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
+use toolquay_config::file::{self, ConfigFile};
+use toolquay_config::{Isolation, Program};
+
+const CLEAN: &str = r#"{
+  "mcpServers": {
+    "notes": { "command": "npx", "args": ["-y", "a//b", "é"], "env": { "PORT": "80" }, "cwd": "/" }
+  }
+}"#;
+
+fn read(bytes: impl AsRef<[u8]>) -> Result<ConfigFile, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("mcp.json");
+    fs::write(&path, bytes).unwrap();
+    fs::write(folder.path().join(".env"), "A=file\nB=file\n").unwrap();
+    let environment = |name: &str| ["HOME", "SET"].contains(&name).then(|| format!("/${{{name}}}"));
+    file::read(&path, &environment)
+        .map_err(|error| error.to_string().replace(&format!("{}/", folder.path().display()), ""))
+}
+
+/// A file with one server, whose `members` are on line 2.
+fn entry(members: &str) -> String {
+    format!("{{ \"mcpServers\": {{ \"a\": {{ \"command\": \"x\",\n{members} }} }} }}")
+}
+
+fn program(members: &str) -> Result<Program, String> {
+    read(entry(members)).unwrap().servers.remove(0).program
+}
+
+#[test]
+fn any_way_of_saving_it_gives_the_same_servers() {
+    let utf16 = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let typed = [
+        format!("\u{feff}{CLEAN}"),
+        CLEAN.replace('\n', "\r\n"),
+        CLEAN.replace("{\n", "{ // note\n/* \"x\": { */"),
+        CLEAN.replace(" }", ", }").replace(']', ",]"),
+        CLEAN
+            .replace("mcpServers", "servers")
+            .replace("\"command\"", "\"type\": \"stdio\", \"envFile\": null, \"command\""),
+        CLEAN.replace("\"80\"", "80"),
+    ];
+    let clean = read(CLEAN).unwrap().servers;
+    assert_eq!(clean[0].program.as_ref().unwrap().args, ["-y", "a//b", "é"]);
+    for bytes in typed.map(String::into_bytes).into_iter().chain([utf16]) {
+        let file = read(bytes).unwrap();
+        assert_eq!((file.servers, file.warnings.len()), (clean.clone(), 0));
+    }
+}
+
+#[test]
+fn an_error_names_the_file_line_and_cause() {
+    for (text, cause) in [
+        (entry(r#""args": [1 2]"#), "invalid JSON"),
+        (entry(r#""command": "y""#), r#""command" appears twice"#),
+        (entry(r#""args": "-y""#), "`args` must be a list of strings"),
+        (entry(r#""isolation": "user""#), r#"must be "caller" or "shared" or "session""#),
+        (entry(r#""timeout_seconds": -1"#), "a whole number from 1"),
+        (entry(r#""idleSeconds": 1"#), "did you mean `idle_seconds`?"),
+        (entry(r#""disable": true"#), "did you mean `disabled`?"),
+        (entry(r#""rate_limit": {}"#), "`rate_limit` is not supported"),
+        (entry(r#""sandbox": "bubblewrap""#), "`sandbox` can only be process"),
+        (entry(r#""tool_code_mode": true"#), "`tool_code_mode` can only be false"),
+        (entry(r#""tools": { "exclude": ["rm"] }"#), "`tools` must be a list of strings"),
+        (entry(r#""env": { "A=B": "c" }"#), "cannot name a variable"),
+        (entry(r#"}, "A": { "command": "y""#), "would both be served as `a`"),
+        (entry(r#"}, "b": { "args": []"#), "needs a `command`"),
+        ("{\n\"mcpservers\": {} }".into(), "did you mean `mcpServers`?"),
+        (
+            "{ \"servers\": {},\n\"auth\": \"none\" }".into(),
+            "belongs in a server's entry or in `defaults`",
+        ),
+        ("\n{}".into(), "no `mcpServers`"),
+    ] {
+        let error = read(&text).unwrap_err();
+        assert!(error.starts_with("mcp.json:2: ") && error.contains(cause), "{error}");
+    }
+    assert!(read(b"{\n\"\xe9\": 1 }").unwrap_err().contains("line 2 is not UTF-8"));
+}
+
+#[test]
+fn other_clients_keys_warn_unless_they_switch_something_off() {
+    let file = read(entry(r#""autoApprove": [], "timeout": 60, "description": "", "trust": true, "alwaysAllow": [], "tool_code_mode": false"#)).unwrap();
+    assert_eq!(file.warnings.iter().map(|warning| warning.line).collect::<Vec<_>>(), [2; 5]);
+    for off in
+        [r#""disabled": true"#, r#""enabled": false"#, r#""isActive": false, "disabled": false"#]
+    {
+        assert!(program(off).unwrap_err().contains("switched off"), "{off}");
+    }
+    for top in [
+        r#""disabledMcpServers": ["notes"]"#,
+        r#""mcp": { "excluded": ["notes"] }"#,
+        r#""mcp": { "allowed": [] }"#,
+    ] {
+        assert!(
+            read(CLEAN.replacen('{', &format!("{{ {top},"), 1)).unwrap().servers[0]
+                .program
+                .is_err(),
+            "{top}"
+        );
+    }
+}
+
+#[test]
+fn variables_are_expanded_once() {
+    let members = r#""args": ["${SET}", "a${env:SET}b", "${UNSET:-else}", "${1}", "$SET", "${"], "cwd": "~/w",
+                     "envFile": ".env", "env": { "B": "entry" }"#;
+    let program = program(members).unwrap();
+    assert_eq!(program.args, ["/${SET}", "a/${SET}b", "else", "${1}", "$SET", "${"]);
+    assert_eq!(program.cwd.to_str(), Some("/${HOME}/w"));
+    assert_eq!(program.env.values().collect::<Vec<_>>(), ["file", "entry"]);
+}
+
+#[test]
+fn an_entry_that_cannot_work_is_disabled_with_the_cause() {
+    for (members, cause) in [
+        (r#""args": ["${UNSET}"]"#, "UNSET is not set"),
+        (r#""env": { "A": "${input:token}" }"#, "${input:token}"),
+        (r#""envFile": "absent""#, "cannot read"),
+        (
+            r#""type": "http", "url": "http://127.0.0.1:8787/a/mcp", "headers": {}"#,
+            "remote servers",
+        ),
+        (r#""source": "npm:x""#, "`source`"),
+    ] {
+        assert!(program(members).unwrap_err().contains(cause), "{members}");
+    }
+}
+
+#[test]
+fn defaults_apply_wherever_they_stand_and_an_entry_overrides_them() {
+    let text = r#"{ "servers": { "a": { "command": "x", "idle_seconds": 0, "env": { "B": "own" } }, "b": { "command": "x", "auth": "none" } },
+                    "defaults": { "idle_seconds": 5, "env": { "A": "all", "B": "all" } } }"#;
+    let [a, b] = read(text).unwrap().servers.try_into().unwrap();
+    assert_eq!([a.policy.idle, b.policy.idle], [None, Some(Duration::from_secs(5))]);
+    assert_eq!([a.policy.isolation, b.policy.isolation], [Isolation::Caller, Isolation::Shared]);
+    assert_eq!(a.program.unwrap().env.values().collect::<Vec<_>>(), ["all", "own"]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_damaged_file_is_read_or_refused_with_a_line(
+        damage in prop::collection::vec((any::<Index>(), 0..3_usize, select(&["", "\"", "{", "]", ",", "\\", "/*", "${", "€", "null"][..])), 1..4),
+    ) {
+        let mut chars: Vec<_> = CLEAN.chars().collect();
+        for (at, removed, inserted) in damage {
+            let at = at.index(chars.len() - removed);
+            chars.splice(at..at + removed, inserted.chars());
+        }
+        if let Err(error) = read(String::from_iter(chars)) {
+            prop_assert!((1..=5).any(|line| error.starts_with(&format!("mcp.json:{line}: "))), "{error}");
+        }
+    }
+}

@@ -1,0 +1,135 @@
+// A fake stdio MCP server that misbehaves on request, in the ways that real ones do.
+// Environment: SILENT_MS delays the handshake; PAGED lists 54 tools in pages of 50.
+import { spawn } from "node:child_process";
+import { randomUUID } from "node:crypto";
+import fs from "node:fs";
+import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
+
+const instance = randomUUID();
+const received = [];
+const held = [];
+const questions = new Map();
+const extraTools = [];
+let hello;
+
+const print = (bytes) => process.stdout.write(bytes);
+const line = (message) => JSON.stringify({ ...message, jsonrpc: "2.0" }) + "\n";
+const send = (message) => print(line(message));
+const notify = (method, params) => send({ method: `notifications/${method}`, params });
+const value = (data) => ({ content: [], structuredContent: { value: data } });
+const progress = ({ params }, message) => {
+  const progressToken = params._meta?.progressToken;
+  if (progressToken !== undefined) notify("progress", { progressToken, progress: 1, message });
+};
+const attempt = (action) => {
+  try {
+    return value({ ok: action() ?? true });
+  } catch (error) {
+    return value({ error: error.code });
+  }
+};
+
+// A tool that returns nothing has written its own reply, or never will.
+const tools = {
+  echo: ({ text }) => value(text),
+  secret: () => value("secret"),
+  about: () => value({ instance, hello, env: process.env, cwd: process.cwd(), held: held.length }),
+  received: () => value(received),
+  // Replies once `release` is called.
+  hold: async ({ text }, request) => {
+    progress(request, text);
+    await new Promise((resolve) => held.push(resolve));
+    return value(text);
+  },
+  release: () => value(held.splice(0).reverse().map((resolve) => resolve()).length),
+  tick: async ({ times, ms }, request) => {
+    for (let turn = 0; turn < times; turn++) {
+      await sleep(ms);
+      progress(request, "tick");
+    }
+    return value("done");
+  },
+  log: ({ level, data }) => value(notify("message", { level, data }) && "logged"),
+  flood: async ({ times }, request) => {
+    for (let turn = 0; turn < times; turn++) progress(request, "x".repeat(1 << 16));
+    await new Promise((resolve) => print("", resolve));
+    return value("flooded");
+  },
+  ask: async ({ method }) => {
+    const id = `question-${received.length}`;
+    send({ id, method, params: { message: "?" } });
+    return value(await new Promise((resolve) => questions.set(id, resolve)));
+  },
+  update: ({ uri }) => value(notify("resources/updated", { uri }) && "updated"),
+  addTool: ({ name }) => value(extraTools.push(name) && notify("tools/list_changed")),
+  die: ({ status }) => process.exit(status),
+  closeOutput: () => void (fs.closeSync(1), setInterval(() => {}, 1000)),
+  stopReading: ({ ms }) => void Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms) ?? value("back"),
+  large: ({ bytes, idFirst }, { id }) => {
+    const result = value("é".repeat(bytes / 2));
+    send(idFirst ? { id, result } : { result, id });
+  },
+  verbatim: ({ result }, { id }) => void print(`{"jsonrpc":"2.0","id":${id},"result":${result}}\n`),
+  split: async (_, { id }) => {
+    const bytes = Buffer.from(line({ id, result: value("a€b") }));
+    const middle = bytes.indexOf("€") + 1;
+    print(bytes.subarray(0, middle));
+    await sleep(100);
+    print(bytes.subarray(middle));
+  },
+  noise: (_, { id }) => {
+    print(`between replies\n{"id":${id},"level":30,"msg":"a JSON log"}\n`);
+    process.stderr.write("\x1b[31mon stderr\x1b[0m\n");
+    return value("quiet");
+  },
+  // Leaves the process group and ignores SIGTERM, as the worst daemons do.
+  daemon: ({ marker }) => {
+    const script = `trap '' TERM; while :; do sleep 1; done`;
+    spawn("sh", ["-c", script, marker], { detached: true, stdio: "ignore" }).unref();
+    return value("spawned");
+  },
+  read: ({ path }) => attempt(() => fs.readFileSync(path, "utf8")),
+  list: ({ path }) => attempt(() => fs.readdirSync(path)),
+  write: ({ path, text }) => attempt(() => fs.writeFileSync(path, text)),
+};
+
+function listTools(cursor) {
+  const paged = Array.from({ length: 54 }, (_, number) => `tool${number}`);
+  const names = process.env.PAGED ? paged : [...Object.keys(tools), ...extraTools];
+  const start = Number(cursor ?? 0);
+  const page = names.slice(start, start + 50).map((name) => ({ name, inputSchema: { type: "object" } }));
+  return { tools: page, nextCursor: start + 50 < names.length ? String(start + 50) : undefined };
+}
+
+const methods = {
+  initialize: async ({ params }) => {
+    if (hello) throw new Error("a second handshake");
+    hello = params;
+    await sleep(Number(process.env.SILENT_MS ?? 0));
+    const capabilities = { tools: {}, prompts: {}, resources: { subscribe: true }, logging: {} };
+    return { protocolVersion: params.protocolVersion, capabilities, serverInfo: { name: "fake", version: "1" } };
+  },
+  "tools/list": ({ params }) => listTools(params?.cursor),
+  "tools/call": (request) => tools[request.params.name](request.params.arguments ?? {}, request),
+  "prompts/list": () => ({ prompts: [{ name: "greet" }, { name: "private" }] }),
+  "resources/list": () => ({ resources: [{ uri: "file:///docs/a" }, { uri: "file:///etc/b" }] }),
+  "resources/templates/list": () => ({
+    resourceTemplates: [{ uriTemplate: "file:///{path}" }, { uriTemplate: "db://{table}" }],
+  }),
+};
+
+print("before the handshake\n");
+createInterface({ input: process.stdin }).on("line", async (text) => {
+  const message = JSON.parse(text);
+  received.push(text.slice(0, 1000));
+  const { id, method } = message;
+  if (method === undefined) return questions.get(id)?.(message);
+  if (id === undefined) return;
+  try {
+    const result = await (methods[method] ?? (() => ({})))(message);
+    if (result) send({ result, id });
+  } catch (error) {
+    send({ id, error: { code: -32603, message: error.message } });
+  }
+}).on("close", () => process.exit(0));
