@@ -53,7 +53,7 @@ pub fn skip_without_namespaces() -> bool {
     if is_refused {
         // The test runner would swallow `eprintln!`.
         let test = std::panic::Location::caller();
-        writeln!(std::io::stderr(), "SKIPPED {test}: this host refuses user namespaces").unwrap();
+        let _ = writeln!(std::io::stderr(), "SKIPPED {test}: this host refuses user namespaces");
     }
     is_refused
 }
