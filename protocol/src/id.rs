@@ -25,8 +25,14 @@ impl Id {
     }
 
     pub fn as_number(&self) -> Option<u64> {
-        str::from_utf8(&self.0).ok()?.parse().ok()
+        number(&self.0)
     }
+}
+
+pub(crate) fn number(json: &[u8]) -> Option<u64> {
+    json.iter().try_fold(0_u64, |sum, digit| {
+        sum.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?.into())
+    })
 }
 
 impl From<u64> for Id {
