@@ -55,7 +55,7 @@ impl Instance {
     pub fn drive<T>(&self, worker: &Worker, work: impl FnOnce(&mut Mux, &mut Effects) -> T) -> T {
         let mux = &mut *self.mux.borrow_mut();
         let outcome = work(mux, &mut Effects { worker, instance: self });
-        if mux.has_outgoing()
+        if mux.outgoing_bytes() > 0
             && let Some(writer) = self.writer.take()
         {
             writer.wake();
@@ -63,12 +63,9 @@ impl Instance {
         outcome
     }
 
-    /// Waits for bytes to write to the server, and swaps them into `batch`.
-    pub async fn next_batch(&self, batch: &mut Vec<u8>) {
+    pub async fn wait_for_outgoing(&self) {
         poll_fn(|context| {
-            let mut mux = self.mux.borrow_mut();
-            if mux.has_outgoing() {
-                mux.take_outgoing(batch);
+            if self.mux.borrow().outgoing_bytes() > 0 {
                 return Poll::Ready(());
             }
             self.writer.set(self.writer.take().or_else(|| Some(context.waker().clone())));

@@ -20,6 +20,9 @@ use crate::buffers::{self, LARGE_BYTES};
 use crate::runtime::{self, Pipe};
 use crate::worker::Worker;
 
+/// Waking a server is the dearest step of a call after the reply's `send`. So while requests keep
+/// arriving, a write takes in this many more rounds of them. A lone call goes at once.
+const GATHERING_ROUNDS: usize = 3;
 const OUTPUT_GRACE: Duration = Duration::from_secs(1);
 const CROWDED_PAUSE: Duration = Duration::from_millis(1);
 
@@ -140,7 +143,18 @@ async fn write_batches(instance: &Instance, stdin: OwnedFd) -> io::Result<()> {
     let mut stream = Pipe::new(stdin)?;
     let mut batch = Vec::new();
     loop {
-        instance.next_batch(&mut batch).await;
+        instance.wait_for_outgoing().await;
+        for _ in 0..GATHERING_ROUNDS {
+            let gathered = instance.mux.borrow().outgoing_bytes();
+            if instance.mux.borrow().calls_in_flight() <= 1 {
+                break;
+            }
+            stream.collect_arrivals().await;
+            if instance.mux.borrow().outgoing_bytes() == gathered {
+                break;
+            }
+        }
+        instance.mux.borrow_mut().take_outgoing(&mut batch);
         let mut written = 0;
         while written < batch.len() {
             written += stream.write(&mut batch, written).await?;

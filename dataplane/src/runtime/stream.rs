@@ -90,6 +90,15 @@ impl Pipe {
         result
     }
 
+    /// Takes the worker once through the kernel, which hands it whatever has arrived meanwhile.
+    /// It waits for nothing but room in the pipe.
+    pub async fn collect_arrivals(&self) {
+        // Under epoll this would be a system call that lets no other task run.
+        if !monoio::utils::is_legacy() {
+            let _ = self.0.writable(false).await;
+        }
+    }
+
     /// As [`Socket::write`].
     pub async fn write(&mut self, buffer: &mut Vec<u8>, from: usize) -> io::Result<usize> {
         let part = capped(from.min(buffer.len())..buffer.len());

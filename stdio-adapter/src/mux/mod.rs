@@ -143,8 +143,12 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         }
     }
 
-    pub fn has_outgoing(&self) -> bool {
-        !self.outgoing.is_empty()
+    pub fn outgoing_bytes(&self) -> usize {
+        self.outgoing.len()
+    }
+
+    pub fn calls_in_flight(&self) -> usize {
+        self.calls.len()
     }
 
     /// Swaps all that is due to the server into `batch`, for one write.
