@@ -139,7 +139,7 @@ fn an_entry_that_cannot_work_is_disabled_with_the_cause() {
 #[test]
 fn defaults_apply_wherever_they_stand_and_an_entry_overrides_them() {
     let text = r#"{ "servers": { "a": { "command": "x", "idle_seconds": 0, "env": { "B": "own" } }, "b": { "command": "x", "auth": "none" } },
-                    "defaults": { "idle_seconds": 5, "env": { "A": "all", "B": "all" } } }"#;
+                    "defaults": { "idle_seconds": 5.0, "env": { "A": "all", "B": "all" } } }"#;
     let [a, b] = read(text).unwrap().servers.try_into().unwrap();
     assert_eq!([a.policy.idle, b.policy.idle], [None, Some(Duration::from_secs(5))]);
     assert_eq!([a.policy.isolation, b.policy.isolation], [Isolation::Caller, Isolation::Shared]);

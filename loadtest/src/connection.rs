@@ -204,6 +204,8 @@ pub(crate) fn excerpt(body: &[u8]) -> String {
 }
 
 async fn connect(address: &str) -> Result<TcpStream> {
+    // Every name under `localhost` is loopback, but many resolvers do not know that.
+    let address = address.rfind(".localhost:").map_or(address, |dot| &address[dot + 1..]);
     let stream = TcpStream::connect(address)
         .await
         .with_context(|| format!("cannot connect to {address}"))?;

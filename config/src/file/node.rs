@@ -113,7 +113,11 @@ impl<'a> Member<'a> {
     }
 
     pub fn number(&self, range: RangeInclusive<u32>) -> Result<u32, Fault> {
-        let number = self.value.text().and_then(|text| text.parse().ok());
+        // Programs write 30 as `30.0`.
+        let number = self
+            .value
+            .text()
+            .and_then(|text| text.strip_suffix(".0").unwrap_or(&text).parse().ok());
         number.filter(|number| range.contains(number)).ok_or_else(|| {
             self.must_be(format!("a whole number from {} to {}", range.start(), range.end()))
         })
