@@ -65,7 +65,10 @@ const tools = {
   addTool: ({ name }) => value(extraTools.push(name) && notify("tools/list_changed")),
   die: ({ status }) => process.exit(status),
   closeOutput: () => void (fs.closeSync(1), setInterval(() => {}, 1000)),
-  stopReading: ({ ms }) => void Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms) ?? value("back"),
+  stopReading: ({ ms }) => {
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+    return value("back");
+  },
   large: ({ bytes, idFirst }, { id }) => {
     const result = value("é".repeat(bytes / 2));
     send(idFirst ? { id, result } : { result, id });
