@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
 
 use toolquay_config::Secret;
 
@@ -13,6 +15,8 @@ use crate::{Error, cannot};
 const LOCK: &str = "lock";
 const ADMIN_URL: &str = "admin-url";
 const ADMIN_TOKEN: &str = "admin-token";
+const LOCK_ATTEMPTS: usize = 10;
+const LOCK_RETRY: Duration = Duration::from_millis(20);
 const STICKY: u32 = 0o1000;
 
 /// A data folder that this process alone is using.
@@ -41,7 +45,10 @@ impl DataDir {
         }
         fs::set_permissions(&path, Permissions::from_mode(0o700)).map_err(&failed)?;
         let lock = open_private(&path.join(LOCK)).map_err(&failed)?;
-        match lock.try_lock() {
+        // A command that is looking for a gateway holds the lock for an instant.
+        let mut attempts =
+            (0..LOCK_ATTEMPTS).map(|_| lock.try_lock().inspect_err(|_| thread::sleep(LOCK_RETRY)));
+        match attempts.find(Result::is_ok).unwrap_or_else(|| lock.try_lock()) {
             Ok(()) => {}
             Err(TryLockError::Error(error)) => return Err(failed(error)),
             Err(TryLockError::WouldBlock) => {

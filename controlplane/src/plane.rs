@@ -65,23 +65,26 @@ impl ControlPlane {
         Ok(outcome)
     }
 
-    /// Makes the operator's key, unless the store has ever had a key.
+    /// Makes the operator's key, unless the store has ever had a key. It is in force from the
+    /// first [`Self::set_servers`], so nothing is served before it has been handed over.
     pub async fn create_first_key(&self) -> Result<Option<CreatedKey>, Error> {
+        let mut declared = self.declared.lock().await;
         if !self.store.keys().await?.is_empty() {
             return Ok(None);
         }
-        self.create_key(NewKey {
-            name: OPERATOR_KEY_NAME.into(),
-            operator: true,
-            ..NewKey::default()
-        })
-        .await
-        .map(Some)
+        let new = NewKey { name: OPERATOR_KEY_NAME.into(), operator: true, ..NewKey::default() };
+        self.add_key(&mut declared, new).await.map(Some)
     }
 
     pub async fn create_key(&self, new: NewKey) -> Result<CreatedKey, Error> {
-        check_key(&new)?;
         let mut declared = self.declared.lock().await;
+        let created = self.add_key(&mut declared, new).await?;
+        self.fleet.publish(&declared).await?;
+        Ok(created)
+    }
+
+    async fn add_key(&self, declared: &mut Declaration, new: NewKey) -> Result<CreatedKey, Error> {
+        check_key(&new)?;
         new.servers.iter().try_for_each(|server| self.fleet.definition(server).map(drop))?;
         let (secret, created) = (Secret::generate(), SystemTime::now());
         let key = Key {
@@ -95,7 +98,6 @@ impl ControlPlane {
         let stored = StoredKey { name: new.name, key, created, revoked: false };
         self.store.insert_key(&stored).await?;
         declared.keys.push((stored.name.clone(), stored.key.clone()));
-        self.fleet.publish(&declared).await?;
         Ok(CreatedKey { key: secret.expose().to_owned(), info: describe(stored) })
     }
 

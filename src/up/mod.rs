@@ -17,6 +17,7 @@ use toolquay_controlplane::api::{Gateway, State};
 use toolquay_controlplane::{ControlPlane, DataDir, Fleet, Launcher, Setting, TrialFailure};
 use toolquay_loadtest::demo::DEMO_COMMAND;
 
+use self::welcome::FirstKey;
 use crate::cli::Common;
 use crate::output::{count, say};
 use crate::serving::{self, Serving, StopSignals};
@@ -44,8 +45,8 @@ pub async fn run(args: Args, common: &Common) -> Result<()> {
     let config = args.config.as_deref();
     let servers = read_servers(config)?;
     let data = DataDir::claim(&common.data_dir()?)?;
-    let plane = start(&args, &data, servers).await?;
-    welcome::print(&plane.status(), plane.create_first_key().await?, &data, common.json)?;
+    let (plane, first_key) = start(&args, &data, servers).await?;
+    welcome::print(&plane.status(), first_key, common.json)?;
 
     let mut trials = try_servers(&plane, common.json);
     loop {
@@ -54,7 +55,7 @@ pub async fn run(args: Args, common: &Common) -> Result<()> {
             _ = reload.recv() => match read_servers(config) {
                 Ok(servers) => {
                     plane.set_servers(servers).await?;
-                    tracing::info!("the configuration was read again");
+                    tracing::info!("the configuration was read again\n{}", welcome::servers(&plane.status()));
                     trials = try_servers(&plane, common.json);
                 }
                 Err(error) => tracing::error!("the configuration stays as it was: {error:#}"),
@@ -65,7 +66,11 @@ pub async fn run(args: Args, common: &Common) -> Result<()> {
     args.serving.shut_down(&plane.fleet, &mut stop).await
 }
 
-async fn start(args: &Args, data: &DataDir, servers: Vec<Server>) -> Result<Arc<ControlPlane>> {
+async fn start(
+    args: &Args,
+    data: &DataDir,
+    servers: Vec<Server>,
+) -> Result<(Arc<ControlPlane>, Option<FirstKey>)> {
     let workers = args.workers.map_or_else(std::thread::available_parallelism, Ok)?;
     ensure!(workers.get() <= MAX_WORKERS, "--workers can be at most {MAX_WORKERS}");
     let Serving { link, url, driver } = args.serving.start_data_plane(workers)?;
@@ -84,11 +89,16 @@ async fn start(args: &Args, data: &DataDir, servers: Vec<Server>) -> Result<Arc<
     let guard = Guard { token: data.admin_token()?.digest(), hosts: args.serving.hosts() };
     admin_listener.set_nonblocking(true)?;
     let admin_listener = tokio::net::TcpListener::from_std(admin_listener)?;
-    // Whoever sees the health URL answer must be able to find the admin API too.
+    // Whoever sees the health URL answer must be able to find the key and the admin API too.
+    let first_key = plane
+        .create_first_key()
+        .await?
+        .map(|created| FirstKey::hand_over(created.key, data))
+        .transpose()?;
     data.announce_admin(admin_address)?;
     plane.set_servers(servers).await?;
     tokio::spawn(admin::serve(admin_listener, Arc::clone(&plane), guard));
-    Ok(plane)
+    Ok((plane, first_key))
 }
 
 fn read_servers(config: Option<&Path>) -> Result<Vec<Server>> {

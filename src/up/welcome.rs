@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Map, json};
 use toolquay_config::Auth;
 use toolquay_controlplane::DataDir;
-use toolquay_controlplane::api::{CreatedKey, State, Status};
+use toolquay_controlplane::api::{State, Status};
 
 use crate::output::{show, table};
 use crate::status::headline;
@@ -16,51 +16,62 @@ use crate::status::headline;
 const KEY_FILE: &str = "operator.key";
 
 #[derive(Serialize)]
+pub enum FirstKey {
+    #[serde(rename = "key")]
+    Shown(String),
+    #[serde(rename = "key_file")]
+    Filed(PathBuf),
+}
+
+impl FirstKey {
+    /// Output that is not a terminal tends to end up in a log, so then the key goes to a file.
+    pub fn hand_over(key: String, data: &DataDir) -> Result<Self> {
+        Ok(if io::stdout().is_terminal() {
+            Self::Shown(key)
+        } else {
+            Self::Filed(data.write(KEY_FILE, &key)?)
+        })
+    }
+}
+
+#[derive(Serialize)]
 struct Welcome<'a> {
     #[serde(flatten)]
     status: &'a Status,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    key: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    key_file: Option<PathBuf>,
+    #[serde(flatten)]
+    first_key: Option<FirstKey>,
 }
 
-/// Output that is not a terminal tends to end up in a log, so then the key goes to a file.
-pub fn print(
-    status: &Status,
-    first_key: Option<CreatedKey>,
-    data: &DataDir,
-    json: bool,
-) -> Result<()> {
-    let mut key = first_key.map(|created| created.key);
-    let key_file = key
-        .take_if(|_| !io::stdout().is_terminal())
-        .map(|key| data.write(KEY_FILE, &key))
-        .transpose()?;
-    show(json, &Welcome { status, key, key_file }, describe)
+pub fn print(status: &Status, first_key: Option<FirstKey>, json: bool) -> Result<()> {
+    show(json, &Welcome { status, first_key }, describe)
 }
 
-fn describe(Welcome { status, key, key_file }: &Welcome) -> String {
-    let servers = status.servers.iter().map(|server| {
+/// Each server's URL, or why it has none.
+pub fn servers(status: &Status) -> String {
+    let rows = status.servers.iter().map(|server| {
         let place = match (&server.error, server.auth) {
-            (Some(cause), _) => format!("disabled: {cause}"),
-            (None, Auth::None) => format!("{} (no key needed)", server.url),
-            (None, Auth::Required) => server.url.clone(),
+            (Some(cause), _) if server.state == State::Disabled => format!("disabled: {cause}"),
+            (_, Auth::None) => format!("{} (no key needed)", server.url),
+            (_, Auth::Required) => server.url.clone(),
         };
         [format!("  {}", server.name), place]
     });
-    let keys = match (key, key_file) {
-        (Some(key), _) => {
+    table(rows)
+}
+
+fn describe(Welcome { status, first_key }: &Welcome) -> String {
+    let keys = match first_key {
+        Some(FirstKey::Shown(key)) => {
             format!("Your key, shown only now:\n\n  {key}\n\n{}", client_configuration(status, key))
         }
-        (_, Some(file)) => format!(
+        Some(FirstKey::Filed(file)) => format!(
             "Your key is in {}\n\n{}",
             file.display(),
             client_configuration(status, "YOUR_KEY")
         ),
-        _ => "Make a key with `toolquay key create NAME`.".to_owned(),
+        None => "Make a key with `toolquay key create NAME`.".to_owned(),
     };
-    format!("{}\n\n{}\n\n{keys}\n", headline(&status.gateway), table(servers))
+    format!("{}\n\n{}\n\n{keys}\n", headline(&status.gateway), servers(status))
 }
 
 fn client_configuration(status: &Status, key: &str) -> String {

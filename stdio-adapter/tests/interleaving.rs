@@ -261,11 +261,7 @@ impl World {
             Step::Answer(..) | Step::Disconnect(_) => {}
             Step::EndSession(session) => {
                 let error = RpcError::new(Code::NotFound, "ended");
-                self.mux.end_sessions(
-                    |id, _| id == SessionId(session.into()),
-                    &error,
-                    &mut self.clients,
-                );
+                self.mux.end_session(SessionId(session.into()), &error, &mut self.clients);
             }
             Step::ServerReads => self.server_reads(),
             Step::ServerSays(saying, which) => self.say(saying, which),

@@ -77,9 +77,7 @@ impl Hosted {
             Action::EndSession => {
                 self.ended.insert(client.session);
                 let error = RpcError::new(Code::NotFound, "the session was ended");
-                instance.drive(worker, |mux, out| {
-                    mux.end_sessions(|id, _| id == client.session, &error, out)
-                });
+                instance.drive(worker, |mux, out| mux.end_session(client.session, &error, out));
                 let was_for_this_session =
                     tenant.session.is_some() || client.caller == Caller::Gateway;
                 if was_for_this_session && !instance.mux.borrow().has_sessions() {
@@ -168,9 +166,7 @@ impl Hosted {
         for (tenant, instance) in &self.instances {
             if tenant.caller.is_none_or(has_lapsed) {
                 let error = RpcError::new(Code::Unauthorized, "the key was revoked or has expired");
-                instance.drive(worker, |mux, out| {
-                    mux.end_sessions(|_, caller| has_lapsed(caller), &error, out)
-                });
+                instance.drive(worker, |mux, out| mux.expel(has_lapsed, &error, out));
                 if tenant.caller.is_some() {
                     instance.sleep(worker, "was stopped");
                 }

@@ -119,25 +119,31 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         Ok(())
     }
 
-    /// Ends the chosen sessions: their streams close and their calls fail with `error`.
-    pub fn end_sessions(
+    /// Ends a session: its stream closes and its calls fail with `error`.
+    pub fn end_session(&mut self, id: SessionId, error: &RpcError, out: &mut impl Outputs<A>) {
+        self.end(&HashSet::from_iter([id]), error, out);
+    }
+
+    /// Ends every session of the chosen callers.
+    pub fn expel(
         &mut self,
-        chosen: impl Fn(SessionId, Caller) -> bool,
+        chosen: impl Fn(Caller) -> bool,
         error: &RpcError,
         out: &mut impl Outputs<A>,
     ) {
         let sessions = self.sessions.by_id.iter();
-        let ended: HashSet<_> = sessions
-            .filter(|(id, session)| chosen(**id, session.caller))
-            .map(|(id, _)| *id)
-            .collect();
-        if ended.is_empty() {
-            return;
+        let ended: HashSet<_> =
+            sessions.filter(|(_, session)| chosen(session.caller)).map(|(id, _)| *id).collect();
+        if !ended.is_empty() {
+            self.end(&ended, error, out);
         }
+    }
+
+    fn end(&mut self, ended: &HashSet<SessionId>, error: &RpcError, out: &mut impl Outputs<A>) {
         for call in self.withdraw(|call| ended.contains(&call.session)) {
             reply_error(call.recipient.address, &call.id, error, out);
         }
-        self.forget(&ended, out);
+        self.forget(ended, out);
     }
 
     /// Closes every stream of unsolicited messages.
