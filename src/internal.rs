@@ -7,6 +7,7 @@ use toolquay_stdio_adapter::shim;
 use crate::output::say;
 
 pub fn shim(confinement: &str) -> Result<()> {
+    toolquay_sandbox::close_inherited_descriptors()?;
     shim::detach()?;
     if let Some(confinement) = serde_json::from_str::<Option<Confinement>>(confinement)? {
         confinement.enter()?;

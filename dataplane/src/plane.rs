@@ -139,7 +139,7 @@ async fn accept(worker: Rc<Worker>, listener: TcpListener) {
                 if !std::mem::replace(&mut failing, true) {
                     tracing::warn!("cannot accept a connection: {error}");
                 }
-                worker.outboxes.evict_one();
+                worker.slots.evict_one();
                 runtime::sleep(ACCEPT_RETRY).await;
             }
         }

@@ -11,7 +11,7 @@ use toolquay_protocol::Splice;
 use toolquay_stdio_adapter::Event;
 
 use crate::buffers::Budget;
-use crate::front::{self, Outboxes};
+use crate::front::{self, Slots};
 use crate::home::Home;
 use crate::http::Refusal;
 use crate::mail::{Action, Address, Call, Inboxes, Mail, WhenAllDone};
@@ -30,7 +30,7 @@ pub struct Worker {
     pub reports: flume::Sender<Report>,
     pub logs: flume::Sender<LogLine>,
     pub budget: Budget,
-    pub outboxes: Outboxes,
+    pub slots: Slots,
     pub home: Home,
     /// What the health URL complains of.
     pub complaint: RefCell<Option<String>>,
@@ -54,7 +54,7 @@ impl Worker {
             inboxes,
             reports,
             logs,
-            outboxes: Outboxes::default(),
+            slots: Slots::default(),
             home: Home::default(),
             complaint: RefCell::default(),
             routes: RefCell::default(),
@@ -93,7 +93,7 @@ impl Worker {
     /// Hands an event to the worker that holds the exchange.
     pub fn deliver(&self, to: Address, event: Event<Splice<'_>>) {
         if to.worker == self.index {
-            self.outboxes.deliver(to, event);
+            self.slots.deliver(to, event);
         } else {
             self.inboxes.post(to.worker, Mail::Event(to, event.map(Splice::to_vec)));
         }
@@ -122,9 +122,9 @@ impl Worker {
             Mail::Connection(socket) => front::serve(self, socket),
             Mail::Call(call) => self.home.take(self, &call),
             Mail::Event(to, event) => {
-                self.outboxes.deliver(to, event.map(|bytes| Splice::whole(bytes)))
+                self.slots.deliver(to, event.map(|bytes| Splice::whole(bytes)))
             }
-            Mail::Refusal(to, refusal) => self.outboxes.refuse(to, &refusal),
+            Mail::Refusal(to, refusal) => self.slots.refuse(to, &refusal),
             Mail::Apply(snapshot, _done) => {
                 let generation = self.routes().generation + 1;
                 self.routes.replace(Rc::new(Routes::compile(
@@ -151,7 +151,7 @@ impl Worker {
             let now = Instant::now();
             self.next_tick.set(now + TICK);
             survive(|| {
-                self.outboxes.tick(now);
+                self.slots.tick(now);
                 self.home.tick(&self, now);
             });
         }
@@ -172,7 +172,7 @@ impl Worker {
 
     async fn wait_for_exchanges(&self, limit: Duration) {
         let began = Instant::now();
-        while self.outboxes.close_idle_and_count_rest() > 0 && began.elapsed() < limit {
+        while self.slots.close_idle_and_count_rest() > 0 && began.elapsed() < limit {
             runtime::sleep(DRAIN_POLL).await;
         }
     }

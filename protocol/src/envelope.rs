@@ -30,6 +30,8 @@ pub(crate) enum Field {
     RefUri,
 }
 
+/// Each is held until its object ends, at many times its size.
+const MAX_UNKNOWN_KEYS: usize = 1024;
 const FIELDS: usize = Field::RefUri as usize + 1;
 
 /// Where each field lies in a message's bytes. An absent field has an empty span.
@@ -41,7 +43,8 @@ pub(crate) struct Envelope {
     /// A `null` counts as absent, since some servers write one beside the other.
     pub has_result: bool,
     pub has_error: bool,
-    pub null_params: bool,
+    /// `params`, `_meta`, `ref`, `result` or `error` is `null`.
+    pub has_nulls: bool,
 }
 
 impl Envelope {
@@ -56,6 +59,11 @@ impl Envelope {
     pub fn span(&self, field: Field) -> Option<Range<usize>> {
         let (start, end) = self.spans[field as usize];
         (end > 0).then_some(start as usize..end as usize)
+    }
+
+    fn is_present(&mut self, value: Option<IgnoredAny>) -> bool {
+        self.has_nulls |= value.is_none();
+        value.is_some()
     }
 
     #[expect(clippy::cast_possible_truncation, reason = "`text` is shorter than 4 GiB")]
@@ -147,7 +155,7 @@ impl<'de> Visitor<'de> for Object<'_> {
     }
 
     fn visit_unit<E: de::Error>(self) -> Result<(), E> {
-        self.envelope.null_params |= std::ptr::eq(self.shape, &PARAMS);
+        self.envelope.has_nulls = true;
         Ok(())
     }
 
@@ -164,12 +172,8 @@ impl<'de> Visitor<'de> for Object<'_> {
                 Member::Method => {
                     envelope.method = Some(map.next_value_seed(Text(Method::from_name))?)
                 }
-                Member::Result => {
-                    envelope.has_result = map.next_value::<Option<IgnoredAny>>()?.is_some()
-                }
-                Member::Error => {
-                    envelope.has_error = map.next_value::<Option<IgnoredAny>>()?.is_some()
-                }
+                Member::Result => envelope.has_result = envelope.is_present(map.next_value()?),
+                Member::Error => envelope.has_error = envelope.is_present(map.next_value()?),
                 Member::Note(field) => {
                     envelope.note(field, text, map.next_value::<&RawValue>()?.get());
                 }
@@ -196,6 +200,9 @@ impl Keys {
             Some(index) if self.known & (1 << index) == 0 => {
                 self.known |= 1 << index;
                 Ok(self.shape.members[index].1)
+            }
+            None if self.unknown.as_ref().is_some_and(|keys| keys.len() == MAX_UNKNOWN_KEYS) => {
+                Err(format!("more than {MAX_UNKNOWN_KEYS} unknown keys in {}", self.shape.name))
             }
             None if self.admit_unknown(key) => Ok(Member::Skip),
             _ => Err(format!("duplicate or case-variant key `{key:.64}` in {}", self.shape.name)),

@@ -31,6 +31,19 @@ impl<'a> Members<'a> {
     }
 }
 
+/// Drops the listed keys of `object` where they are `null`, and then does so with the next list
+/// inside the first listed key.
+pub(crate) fn without_nulls(object: &str, levels: &[&[&str]]) -> Option<String> {
+    let (keys, deeper) = levels.split_first()?;
+    let mut members: Members = serde_json::from_str(object).ok()?;
+    members.0.retain(|(name, json)| *json != "null" || !keys.contains(&name.as_str()));
+    let inner = members.get(keys.first()?).and_then(|inner| without_nulls(inner, deeper));
+    if let Some(inner) = &inner {
+        members.replace(keys[0], inner);
+    }
+    Some(members.to_string())
+}
+
 impl fmt::Display for Members<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("{")?;

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::Deserialize;
 
 use crate::envelope::{Envelope, Field};
-use crate::{Code, Feature, Id, Level, Method, Outline, RpcError, Splice, id};
+use crate::{Code, Feature, Id, Level, Method, Outline, RpcError, Splice, id, members};
 
 /// What a message is, by JSON-RPC's rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -186,9 +186,15 @@ impl<'a> Message<'a> {
         self.present(Field::Task).is_some()
     }
 
-    /// Some clients write `"params": null` for none, which the official SDKs silently drop.
-    pub fn has_null_params(&self) -> bool {
-        self.envelope.null_params
+    /// Some clients write `null` for a member that they do not have, and the TypeScript SDK drops
+    /// such a request without a word. Returns this one without them, if it has any.
+    pub fn without_nulls(&self) -> Option<Message<'static>> {
+        if !self.envelope.has_nulls && self.raw(Field::OfferedToken) != Some(b"null") {
+            return None;
+        }
+        let text = str::from_utf8(&self.bytes).ok()?;
+        let levels: [&[_]; 3] = [&["params", "result", "error"], &["_meta"], &["progressToken"]];
+        Message::parse(members::without_nulls(text, &levels)?.into_bytes().into(), None).ok()
     }
 
     /// The tool, prompt or resource that a request uses, unescaped.

@@ -41,13 +41,14 @@ impl<'a> Splice<'a> {
     /// In valid JSON a raw CR or LF can only be white space. Left in, it would let a sender put a
     /// second, unchecked message on a line of its own.
     pub fn write_to(&self, out: &mut Vec<u8>) {
-        let mut at = out.len();
+        let start = out.len();
         for part in self.parts.iter().filter(|part| !part.is_empty()) {
             out.extend_from_slice(part);
         }
-        while let Some(offset) = memchr::memchr2(b'\r', b'\n', &out[at..]) {
-            at += offset;
-            out[at] = b' ';
+        if let Some(first) = memchr::memchr2(b'\r', b'\n', &out[start..]) {
+            for byte in &mut out[start + first..] {
+                *byte = if matches!(*byte, b'\r' | b'\n') { b' ' } else { *byte };
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 //!
 //! This is not a jail for hostile code: the server keeps its account's other files and the network.
 
+mod descriptors;
 mod environment;
 mod landlock;
 mod namespaces;
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use serde::{Deserialize, Serialize};
 
+pub use self::descriptors::close_inherited_descriptors;
 pub use self::environment::{Folders, environment};
 
 /// A way for the kernel to hide files from a process.

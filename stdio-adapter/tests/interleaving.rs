@@ -27,23 +27,28 @@ enum Step {
     Answer(u8, Index),
     Disconnect(Index),
     EndSession(u8),
+    Listen(u8),
     ServerReads,
     /// About any call that it has ever read, even one that is long over.
     ServerSays(Saying, Index),
     ServerRestarts,
+    ServerSleeps,
     Wait(u64),
 }
 
 #[derive(Clone, Copy, Debug)]
 enum Saying {
     Reply,
+    Failure,
     Progress,
     Log,
     Question,
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let saying = select(&[Saying::Reply, Saying::Progress, Saying::Log, Saying::Question][..]);
+    let saying = select(
+        &[Saying::Reply, Saying::Failure, Saying::Progress, Saying::Log, Saying::Question][..],
+    );
     prop_oneof![
         6 => (0..4_u8, 0..2_u8).prop_map(|(session, id)| Step::Call(session, id)),
         2 => (0..4_u8, 0..2_u8).prop_map(|(session, id)| Step::Cancel(session, id)),
@@ -52,7 +57,8 @@ fn step() -> impl Strategy<Value = Step> {
         1 => (0..4_u8).prop_map(Step::EndSession),
         8 => Just(Step::ServerReads),
         12 => (saying, any::<Index>()).prop_map(|(saying, which)| Step::ServerSays(saying, which)),
-        1 => Just(Step::ServerRestarts),
+        1 => (0..4_u8).prop_map(Step::Listen),
+        1 => select(&[Step::ServerRestarts, Step::ServerSleeps][..]),
         1 => (1..8_u64).prop_map(Step::Wait),
     ]
 }
@@ -87,7 +93,10 @@ impl Outputs<usize> for Clients {
                 assert_eq!((&reply["id"], &reply["result"]["about"]), (id, &json!(to)));
                 self.results += 1;
             }
-            Event::Error(reply) => assert_eq!(&reply["id"], id),
+            Event::Error(reply) => {
+                assert_eq!(&reply["id"], id);
+                assert!(reply["error"].get("about").is_none_or(|about| *about == json!(to)));
+            }
             Event::Message(notice) if notice["method"] == "notifications/progress" => {
                 assert_eq!(
                     (&notice["params"]["progressToken"], &notice["params"]["about"]),
@@ -112,10 +121,10 @@ impl Outputs<usize> for Clients {
                     ));
                 }
             }
-            Event::Closed => assert_eq!(Some(client.session), self.cancelling),
+            Event::Closed => assert!(id.is_null() || Some(client.session) == self.cancelling),
             Event::Accepted | Event::Listening => {}
         }
-        self.exchanges[to].is_over = !matches!(event, Event::Message(_));
+        self.exchanges[to].is_over = !matches!(event, Event::Message(_) | Event::Listening);
         self.exchanges[to].certainly_unsent =
             matches!(&event, Event::Error(reply) if reply["error"]["data"]["mayHaveRun"] == false);
     }
@@ -160,7 +169,7 @@ impl World {
         }
     }
 
-    fn send(&mut self, session: u8, value: Value) {
+    fn open(&mut self, session: u8, id: Value) -> (Client, Recipient<usize>) {
         // A shared instance has two callers with two sessions each.
         let key = if self.isolation == Isolation::Shared { session / 2 } else { 0 };
         let hello = Hello { revision: Revision::LATEST, capabilities: ClientCapabilities(u8::MAX) };
@@ -175,10 +184,15 @@ impl World {
         let recipient = Recipient { address: self.clients.exchanges.len(), streams: true };
         self.clients.exchanges.push(Exchange {
             client,
-            id: value["id"].clone(),
+            id,
             is_over: false,
             certainly_unsent: false,
         });
+        (client, recipient)
+    }
+
+    fn send(&mut self, session: u8, value: Value) {
+        let (client, recipient) = self.open(session, value["id"].clone());
         self.mux.client_sent(&client, recipient, &message(value), self.now, &mut self.clients);
     }
 
@@ -218,7 +232,7 @@ impl World {
     fn say(&mut self, saying: Saying, which: Index) {
         // A new process cannot speak of the old one's work, but it could guess its ids.
         let known = match saying {
-            Saying::Reply | Saying::Progress => &self.read[..],
+            Saying::Reply | Saying::Failure | Saying::Progress => &self.read[..],
             Saying::Log | Saying::Question => &self.read[self.before_restart..],
         };
         if known.is_empty() {
@@ -229,6 +243,7 @@ impl World {
         self.questions_asked += 1;
         let own = self.questions_asked;
         self.server_says(match saying {
+            Saying::Failure => json!({ "id": call["id"], "error": { "about": about } }),
             Saying::Reply => json!({ "id": call["id"], "result": { "about": about } }),
             Saying::Progress => json!({ "method": "notifications/progress", "params": { "progressToken": token, "about": about } }),
             Saying::Log => json!({ "method": "notifications/message", "params": { "level": "info", "about": about } }),
@@ -256,12 +271,25 @@ impl World {
             }
             Step::Disconnect(which) if !self.clients.exchanges.is_empty() => {
                 let address = which.index(self.clients.exchanges.len());
-                self.mux.disconnected(self.clients.exchanges[address].client.session, address);
+                let exchange = &mut self.clients.exchanges[address];
+                self.mux.disconnected(exchange.client.session, address);
+                // A call outlives its connection. A stream of unsolicited messages does not.
+                exchange.is_over |= exchange.id.is_null();
             }
             Step::Answer(..) | Step::Disconnect(_) => {}
             Step::EndSession(session) => {
                 let error = RpcError::new(Code::NotFound, "ended");
                 self.mux.end_session(SessionId(session.into()), &error, &mut self.clients);
+            }
+            Step::Listen(session) => {
+                let (client, recipient) = self.open(session, Value::Null);
+                self.mux.listen(client.session, recipient.address, &mut self.clients);
+            }
+            Step::ServerSleeps => {
+                self.mux.sleep("slept", self.now, &mut self.clients);
+                self.mux.wake(self.now);
+                self.mux.started(self.now);
+                self.before_restart = self.read.len();
             }
             Step::ServerReads => self.server_reads(),
             Step::ServerSays(saying, which) => self.say(saying, which),
@@ -303,6 +331,7 @@ proptest! {
         world.server_says(json!({ "id": last["id"], "result": { "about": last["params"]["about"] } }));
         prop_assert_eq!(world.clients.results, results + 1);
 
+        world.mux.close_listeners(&mut world.clients);
         world.take(&Step::Wait(60));
         prop_assert!(world.clients.exchanges.iter().all(|exchange| exchange.is_over));
         prop_assert!(!world.mux.has_sessions() && world.mux.idle_since().is_some());
@@ -330,4 +359,51 @@ fn a_call_waits_out_a_short_back_off_but_not_a_long_one() {
         world.server_reads();
         assert_eq!(world.read.is_empty(), is_refused);
     }
+}
+
+#[test]
+fn one_callers_sessions_and_subscriptions_cannot_keep_another_out() {
+    struct Errors(usize);
+    impl Outputs<usize> for Errors {
+        fn deliver(&mut self, _: usize, event: Event<Splice<'_>>) {
+            self.0 += usize::from(matches!(event, Event::Error(_)));
+        }
+        fn log(&mut self, _: LogSource, _: &[u8]) {}
+        fn broken(&mut self) {}
+    }
+    let World { mut mux, mut now, .. } = World::new(Isolation::Shared);
+    let mut errors = Errors(0);
+    let hello = Hello { revision: Revision::LATEST, capabilities: ClientCapabilities(0) };
+    let level =
+        message(json!({ "id": 1, "method": "logging/setLevel", "params": { "level": "info" } }));
+    let subscribe =
+        message(json!({ "id": 1, "method": "resources/subscribe", "params": { "uri": "a://b" } }));
+    let recipient = Recipient { address: 0, streams: false };
+    let mut visit = |session, key, request: &Message| {
+        now += Duration::from_millis(1);
+        let client =
+            Client { session: SessionId(session), caller: Caller::Key(KeyId([key; 8])), hello };
+        mux.join(&client, now, &mut errors).unwrap();
+        mux.client_sent(&client, recipient, request, now, &mut errors);
+        // The model server accepts everything.
+        let mut batch = Vec::new();
+        mux.take_outgoing(&mut batch);
+        for line in
+            serde_json::Deserializer::from_slice(&batch).into_iter::<Value>().map(Result::unwrap)
+        {
+            if line["id"].is_number() {
+                mux.server_sent(
+                    &message(json!({ "id": line["id"], "result": {} })),
+                    now,
+                    &mut errors,
+                );
+            }
+        }
+    };
+    visit(0, 0, &subscribe);
+    (1..5000).for_each(|session| visit(session, 1, &subscribe));
+    (5000..40_000).for_each(|session| visit(session, 1, &level));
+    visit(40_000, 0, &subscribe);
+    assert_eq!(errors.0, 0);
+    assert!(mux.touch(SessionId(0), now), "the other caller's oldest session is kept");
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::support::{Gateway, Setup, assert_has, call_body, fake};
+use crate::support::{Gateway, Setup, assert_has, call_body, eventually, fake};
 
 fn with_limits(args: &[&'static str]) -> Gateway {
     Setup::args(args).start(json!({ "fake": fake(json!({})) }))
@@ -191,4 +191,44 @@ fn large_messages_are_refused_when_the_buffers_are_full_and_small_ones_still_wor
             "what was held is given back"
         );
     }
+}
+
+#[test]
+fn what_comes_late_for_one_request_never_answers_the_next_on_its_connection() {
+    let gateway = with_limits(&["--max-buffer-bytes", "100000"]);
+    let (first, second) = (gateway.caller(&["first"]), gateway.caller(&["second"]));
+    let mut refused = first.call("hold", json!({ "text": "the first's", "logBytes": 500_000 }));
+    assert_has(refused.error(503), "--max-buffer-bytes");
+    assert_eq!(refused.reply()["error"]["data"]["mayHaveRun"], true);
+
+    let body = echo("the second's");
+    let head = format!(
+        "{}Expect: 100-continue\r\nContent-Length: {}\r\n\r\n",
+        second.head("POST"),
+        body.len()
+    );
+    let waiting = refused.connection.send(head).response().connection;
+    first.value("release", json!({}));
+    first.assert_works();
+    assert_eq!(waiting.send(body).response().value(), "the second's");
+}
+
+#[test]
+fn the_connection_limit_holds_against_busy_clients_but_not_for_those_that_have_left() {
+    let gateway = with_limits(&["--max-connections", "2"]);
+    let session = gateway.operator();
+    let calls: Vec<_> = (0..12).map(|_| session.call("hold", json!({}))).collect();
+    assert_eq!(calls.iter().filter(|call| call.status == 200).count(), 4, "two on each worker");
+    drop(calls);
+    eventually("there is room again", || session.call("echo", json!({})).status == 200);
+}
+
+#[test]
+fn a_client_that_closes_its_sending_side_still_gets_its_reply() {
+    let gateway = Gateway::with_fake(json!({}));
+    let session = gateway.operator();
+    let connection =
+        session.raw(session.framed(&call_body("tick", json!({ "times": 2, "ms": 700 }))));
+    connection.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+    assert_eq!(connection.response().value(), "done");
 }

@@ -197,3 +197,14 @@ fn loadtest_compares_the_gateway_with_nginx() {
         );
     }
 }
+
+#[test]
+fn a_key_with_very_many_scopes_is_shown_and_listed() {
+    let gateway = Gateway::with_fake(json!({}));
+    let scopes: Vec<_> =
+        (0..1000).map(|number| format!("--scope=resources:read:file:///{number:070}")).collect();
+    let args: Vec<_> =
+        ["key", "create", "k"].into_iter().chain(scopes.iter().map(String::as_str)).collect();
+    assert_has(gateway.run(&args).unwrap(), "tq_");
+    assert_has(gateway.run(&["key", "list"]).unwrap(), "0999");
+}

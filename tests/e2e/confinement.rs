@@ -85,7 +85,8 @@ fn landlock_hides_them_where_namespaces_are_refused() {
 
 #[test]
 fn a_server_cannot_unmount_the_cover() {
-    let script = r#"umount -l "$0"; umount "$1"; cat "$0/admin-token" "$1" >&2; echo tried >&2"#;
+    let script = r#"umount -V && test -d "$0" -a -e "$1" || exit
+        umount -l "$0"; umount "$1"; cat "$0/admin-token" "$1" >&2; echo tried >&2"#;
     let args = json!(["-c", script, "${HOME}/.local/share/toolquay", "mcp.json"]);
     let gateway = Gateway::start(json!({ "prying": { "command": "sh", "args": args } }));
     let log = || gateway.run(&["logs", "prying"]).unwrap();
@@ -114,4 +115,24 @@ fn with_neither_only_the_operators_keys_are_served() {
         "only the operator's keys",
     );
     assert_eq!(gateway.client("keyless", "none").hello(json!({})).status, 401);
+}
+
+#[test]
+fn a_server_holds_no_connection_or_other_descriptor_of_the_gateways() {
+    for refuse in [&[][..], &[Refuse::Namespaces, Refuse::Landlock]] {
+        let args =
+            json!(["-c", r#"ls -l /proc/$$/fd >&2; exec node "$0""#, peer("fake-server.js")]);
+        let gateway =
+            Setup::refusing(refuse).start(json!({ "fake": { "command": "sh", "args": args } }));
+        gateway.wait_until_idle("fake");
+        let _open = [gateway.connect(), gateway.connect()];
+        gateway.operator().assert_works();
+        let log = || gateway.run(&["logs", "fake"]).unwrap();
+        eventually("both starts have listed theirs", || log().matches(" 2 -> pipe").count() == 2);
+        assert!(
+            log().lines().filter(|line| line.contains(" -> ")).all(|line| line.contains("-> pipe")),
+            "{}",
+            log()
+        );
+    }
 }

@@ -119,3 +119,28 @@ fn a_server_inherits_no_secret_from_the_gateways_environment() {
     assert_eq!((&env["OWN"], &env["LC_TIME"]), (&json!("on purpose"), &json!("C")));
     assert!(env["PATH"].is_string());
 }
+
+#[test]
+fn a_sessions_instance_stops_if_its_client_left_during_the_handshake() {
+    let gateway = Gateway::with_fake(json!({ "isolation": "session" }));
+    gateway.wait_until_idle("fake");
+    assert_eq!(gateway.client("fake", &gateway.key).hello(json!({})).status, 200);
+    gateway.wait_until_idle("fake");
+}
+
+#[test]
+fn a_temporary_folder_is_never_used_twice() {
+    let mut gateway = Gateway::with_fake(json!({ "isolation": "shared" }));
+    let mut seen = std::collections::HashSet::new();
+    for _ in 0..3 {
+        assert!(seen.insert(variable(&gateway.operator(), "TMPDIR")));
+        gateway.restart(rustix::process::Signal::KILL);
+    }
+}
+
+#[test]
+fn a_trial_takes_no_place_from_a_caller() {
+    Gateway::with_fake(json!({ "max_instances": 1, "env": { "SILENT_MS": "1000" } }))
+        .operator()
+        .assert_works();
+}

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Gateway, Refuse, Setup, assert_has, call_body, eventually, fake};
+use crate::support::{Gateway, Refuse, Setup, assert_has, call_body, eventually, fake, peer};
 
 #[test]
 fn overlapping_calls_with_one_id_and_token_each_get_their_own() {
@@ -166,11 +166,30 @@ fn unknown_fields_key_order_and_big_numbers_survive_both_ways() {
 }
 
 #[test]
-fn null_params_are_read_as_none() {
-    let gateway = Gateway::with_fake(json!({}));
-    let session = gateway.operator();
-    assert!(session.request("tools/list", Value::Null).reply()["result"]["tools"].is_array());
-    assert_has(session.received(), r#""method":"tools/list","params":{}"#);
+fn nulls_that_would_make_a_server_drop_a_request_are_left_out() {
+    let gateway = Gateway::start(
+        json!({ "real": { "command": peer("node_modules/.bin/mcp-server-everything") } }),
+    );
+    let session = gateway.session("real", &gateway.key);
+    for members in [
+        r#""params":null"#,
+        r#""params":{"_meta":null}"#,
+        r#""params":{"_meta":{"progressToken":null}}"#,
+        r#""result":null,"error":null"#,
+    ] {
+        let mut response =
+            session.post(&format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/list",{members}}}"#));
+        assert!(response.reply()["result"]["tools"].is_array(), "{members}");
+    }
+}
+
+#[test]
+fn a_restarted_shared_process_does_not_tell_one_caller_of_anothers_subscriptions() {
+    let gateway = Gateway::with_fake(json!({ "isolation": "shared" }));
+    let (subscriber, other) = (gateway.caller(&["subscriber"]), gateway.caller(&["other"]));
+    subscriber.request("resources/subscribe", json!({ "uri": "file:///private" }));
+    other.call("die", json!({ "status": 1 }));
+    assert!(!other.call("log", json!({ "level": "info", "data": "file:///private" })).is_stream());
 }
 
 #[test]

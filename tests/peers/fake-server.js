@@ -37,7 +37,8 @@ const tools = {
   about: () => value({ instance, hello, env: process.env, cwd: process.cwd(), held: held.length }),
   received: () => value(received),
   // Replies once `release` is called.
-  hold: async ({ text }, request) => {
+  hold: async ({ text, logBytes }, request) => {
+    if (logBytes) notify("message", { level: "info", data: "x".repeat(logBytes) });
     progress(request, text);
     await new Promise((resolve) => held.push(resolve));
     return value(text);

@@ -46,8 +46,7 @@ pub(super) fn start(
 impl Instance {
     async fn live(self, mut enrolment: Enrolment) {
         self.fleet.wait_until(|roster| !roster.has_predecessor(self.id)).await;
-        let folders =
-            self.fleet.launcher.folders(&enrolment.server, &self.id.to_string(), enrolment.home);
+        let folders = self.fleet.launcher.folders(&enrolment.server, enrolment.home);
         let is_wanted = enrolment.control.has_changed().is_ok();
         if is_wanted && let Err(error) = self.run(&mut enrolment, &folders).await {
             self.exited(format!("could not be run: {error}"), Next::Nothing);

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use tokio::process::{Child, Command};
-use toolquay_config::{KeyId, Program, Server};
+use toolquay_config::{KeyId, Program, Server, random_bytes};
 use toolquay_sandbox::{Confinement, Folders, Mechanism};
 use toolquay_stdio_adapter::shim::wire::{self, Job};
 
@@ -20,7 +20,7 @@ use crate::{DataDir, Error, cannot};
 pub const SHIM_COMMAND: &str = "shim";
 const HOMES: &str = "homes";
 /// Short, because programs put sockets in their temporary folder and those paths are limited.
-const TEMPORARY: &str = "instance-tmp";
+const TEMPORARY: &str = "run-tmp";
 
 /// Whose home folder an instance gets.
 #[derive(Clone, Copy)]
@@ -87,9 +87,11 @@ impl Launcher {
         self.mechanism
     }
 
-    pub(super) fn folders(&self, server: &Server, instance: &str, home: Home) -> Folders {
+    pub(super) fn folders(&self, server: &Server, home: Home) -> Folders {
         let Some(root) = &self.root else { return Folders::default() };
-        let temporary = root.join(TEMPORARY).join(instance);
+        // Never used before: a folder that could not be removed may hold another caller's files.
+        let temporary =
+            root.join(TEMPORARY).join(format!("{:016x}", u64::from_ne_bytes(random_bytes())));
         let home = match home {
             Home::Account => None,
             Home::Private(key) => {

@@ -11,9 +11,10 @@ use std::time::Instant;
 use toolquay_protocol::Message;
 
 use super::admission::{Admitted, Intent};
-use super::exchange::{Exchange, refuse};
+use super::exchange::Exchange;
 use super::judge::{Judge, Request};
-use super::outbox::{Awaiting, Slot};
+use super::outbox::Awaiting;
+use super::slots::Slot;
 use super::wire::{Stop, Wire};
 use crate::buffers::{self, LARGE_BYTES};
 use crate::http::{Framing, Manner, Refusal, Status};
@@ -25,13 +26,11 @@ use crate::worker::Worker;
 const IDLE_TIMEOUTS: u32 = 6;
 
 pub fn serve(worker: &Rc<Worker>, socket: OwnedFd) {
-    let has_room =
-        worker.outboxes.count() < worker.options.limits.connections || worker.outboxes.evict_one();
     let worker = Rc::clone(worker);
     runtime::spawn(async move {
         let Ok(stream) = Socket::new(socket) else { return };
         let mut wire = Wire::new(Slot::open(worker).await, stream);
-        let stop = if has_room {
+        let stop = if wire.slot.take_seat() {
             serve_requests(&mut wire).await
         } else {
             Refusal::new(
@@ -41,8 +40,8 @@ pub fn serve(worker: &Rc<Worker>, socket: OwnedFd) {
             .into()
         };
         if let Stop::Refused(refusal) = stop {
-            wire.slot.outbox.state.borrow_mut().response.begin(Manner::default());
-            refuse(&wire.slot, &refusal, None);
+            wire.slot.outbox.state.borrow_mut().begin(Manner::default());
+            wire.slot.outbox.state.borrow_mut().refuse(&refusal);
             Box::pin(hang_up(&mut wire)).await;
         }
     });
@@ -78,7 +77,7 @@ async fn serve_request(
         _ => None,
     };
     let used = whole.map(|body| head_size + body.len());
-    let watched = admitted.as_ref().is_some_and(|admitted| admitted.intent == Intent::Listen);
+    let is_endless = admitted.as_ref().is_some_and(|admitted| admitted.intent == Intent::Listen);
 
     let exchange = match (admitted, whole) {
         (Some(admitted), Some(body)) => {
@@ -93,7 +92,7 @@ async fn serve_request(
     };
     wire.consume(used.unwrap_or_default());
 
-    let written = wire.respond(watched).await;
+    let written = wire.respond(is_endless).await;
     if let Some(exchange) = exchange {
         exchange.close(&wire.slot, written.is_ok());
     }

@@ -4,13 +4,13 @@ use std::borrow::Cow;
 use std::rc::Rc;
 
 use toolquay_config::random_bytes;
-use toolquay_protocol::{Hello, Id, Kind, Message, Method, Rejected, RpcError};
+use toolquay_protocol::{Hello, Kind, Message, Method, Rejected, RpcError};
 use toolquay_stdio_adapter::{Client, Recipient, SessionId};
 
 use super::admission::{Admitted, Intent};
-use super::outbox::Slot;
-use super::permit::{ListFilter, Permitted};
+use super::permit::Permitted;
 use super::session_token::Seal;
+use super::slots::Slot;
 use crate::http::{Refusal, Status};
 use crate::mail::{Action, Address, Call};
 use crate::routes::Server;
@@ -30,27 +30,28 @@ impl Exchange {
         admitted: Admitted,
         body: impl FnOnce() -> Result<Message<'a>, Rejected<'a>>,
     ) -> Option<Self> {
-        let mut id = None;
+        let note_id = |id| slot.outbox.state.borrow_mut().exchange.id = id;
         let begun = match admitted.intent {
             Intent::Listen => Self::act(slot, admitted, Action::Listen),
             Intent::EndSession => Self::act(slot, admitted, Action::EndSession),
             Intent::Send => match body() {
                 Ok(message) => {
-                    id = message.id().filter(|_| matches!(message.kind(), Kind::Request(_)));
-                    Self::forward(slot, admitted, message, id.is_some())
+                    let is_request = matches!(message.kind(), Kind::Request(_));
+                    note_id(message.id().filter(|_| is_request));
+                    Self::forward(slot, admitted, message, is_request)
                 }
-                Err(rejected) => {
-                    id = rejected.id;
-                    Err(Refusal { status: Status::BadRequest, error: rejected.cause.to_error() })
+                Err(Rejected { id, cause, .. }) => {
+                    note_id(id);
+                    Err(Refusal { status: Status::BadRequest, error: cause.to_error() })
                 }
             },
         };
-        begun.map_err(|refusal| refuse(slot, &refusal, id.as_ref())).ok()
+        begun.map_err(|refusal| slot.outbox.state.borrow_mut().refuse(&refusal)).ok()
     }
 
     fn act(slot: &Slot, admitted: Admitted, action: Action) -> Result<Self, Refusal> {
         let client = admitted.client?;
-        Ok(Self::open(slot, admitted, client, None, action))
+        Ok(Self::open(slot, admitted, client, action))
     }
 
     fn forward(
@@ -83,20 +84,12 @@ impl Exchange {
         };
         let (permitted, filter) =
             Permitted::check(message, admitted.key.as_ref(), &admitted.server).map_err(deny)?;
-        Ok(Self {
-            opens_session,
-            ..Self::open(slot, admitted, client, filter, Action::Send(permitted))
-        })
+        slot.outbox.state.borrow_mut().exchange.filter = filter;
+        Ok(Self { opens_session, ..Self::open(slot, admitted, client, Action::Send(permitted)) })
     }
 
-    fn open(
-        slot: &Slot,
-        admitted: Admitted,
-        client: Client,
-        filter: Option<ListFilter>,
-        action: Action,
-    ) -> Self {
-        let recipient = Recipient { address: slot.next_address(filter), streams: admitted.streams };
+    fn open(slot: &Slot, admitted: Admitted, client: Client, action: Action) -> Self {
+        let recipient = Recipient { address: slot.new_address(), streams: admitted.streams };
         let exchange = Self { server: admitted.server, client, recipient, opens_session: false };
         exchange.call(slot, action);
         exchange
@@ -104,7 +97,7 @@ impl Exchange {
 
     /// Tells the home worker of whatever it would otherwise hold on to.
     pub fn close(&self, slot: &Slot, was_written: bool) {
-        if self.opens_session && !(was_written && slot.outbox.state.borrow().succeeded) {
+        if self.opens_session && !(was_written && slot.outbox.state.borrow().exchange.succeeded) {
             // Nobody has the session's id, so nobody else could end it.
             self.call(slot, Action::EndSession);
         } else if !was_written {
@@ -120,8 +113,4 @@ impl Exchange {
             Call { server: name, definition, client: *client, recipient: *recipient, action },
         );
     }
-}
-
-pub fn refuse(slot: &Slot, refusal: &Refusal, id: Option<&Id>) {
-    slot.outbox.state.borrow_mut().refuse(refusal, id);
 }

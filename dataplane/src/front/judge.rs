@@ -3,8 +3,8 @@
 use toolquay_protocol::Splice;
 
 use super::admission::{Admitted, admit};
-use super::outbox::Slot;
 use super::precedent::Precedent;
+use super::slots::Slot;
 use crate::buffers::LARGE_BYTES;
 use crate::http::{Framing, Head, Manner, Refusal, Status, Verb};
 use crate::worker::Worker;
@@ -34,7 +34,7 @@ impl Judge {
             && !worker.is_draining()
             && let Some(request) = precedent.apply(input, &routes, limits)
         {
-            state.response.begin(precedent.manner);
+            state.begin(precedent.manner);
             return Ok(Some(request));
         }
 
@@ -53,11 +53,11 @@ impl Judge {
         let is_taken = matches!(verdict, Ok(Some(_)))
             || matches!(head.framing, Framing::Length(size) if size <= arrived);
         let keep_alive = head.manner.keep_alive && is_taken && !worker.is_draining();
-        state.response.begin(Manner { keep_alive, ..head.manner });
+        state.begin(Manner { keep_alive, ..head.manner });
         match &verdict {
             Ok(Some(admitted)) => self.precedent = Precedent::set(input, &head, admitted, &routes),
             Ok(None) => state.response.finish(Status::Ok, &Splice::whole(br#"{"status":"ok"}"#)),
-            Err(refusal) => state.refuse(refusal, None),
+            Err(refusal) => state.refuse(refusal),
         }
         let Head { size: head_size, framing, expects_continue, .. } = head;
         Ok(Some(Request { head_size, framing, expects_continue, admitted: verdict.ok().flatten() }))

@@ -8,10 +8,11 @@ mod outbox;
 mod permit;
 mod precedent;
 mod session_token;
+mod slots;
 mod trial;
 mod wire;
 
 pub use self::connection::serve;
-pub use self::outbox::Outboxes;
 pub use self::permit::Permitted;
+pub use self::slots::Slots;
 pub use self::trial::try_server;

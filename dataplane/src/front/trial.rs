@@ -13,7 +13,8 @@ use toolquay_protocol::{
 
 use super::admission::{Admitted, Intent, SessionFault};
 use super::exchange::Exchange;
-use super::outbox::{Awaiting, Slot};
+use super::outbox::Awaiting;
+use super::slots::Slot;
 use crate::http::Manner;
 use crate::mail::Action;
 use crate::routes::Server;
@@ -75,12 +76,12 @@ impl Trial {
             streams: false,
         };
         let outbox = &self.slot.outbox;
-        outbox.state.borrow_mut().response.begin(Manner::default());
+        outbox.state.borrow_mut().begin(Manner::default());
         let request = Cow::Owned(render::request(&Id::from(1), method, params));
         self.last = Exchange::begin(&self.slot, admitted, || Message::parse(request, None))
             .or(self.last.take());
         outbox.awaiting.set(Awaiting::Trial);
-        outbox.unless_cut(outbox.filled()).await.map_err(|_| "the gateway is shutting down")?;
+        outbox.unless_cut(outbox.changed()).await.map_err(|_| "the gateway is shutting down")?;
 
         let mut response = Vec::new();
         outbox.take(&mut response);

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{Either, select};
 
-use super::outbox::{Awaiting, Cut, Slot};
+use super::outbox::{Awaiting, Cut, Presence};
+use super::slots::Slot;
 use crate::buffers::{Lease, SMALL_BYTES};
 use crate::http::{Chunked, Framing, Refusal, Status};
 use crate::runtime::Socket;
@@ -150,16 +151,17 @@ impl Wire {
         }
     }
 
-    /// Writes each event as it comes, until the response is complete. A stream with no end of its
-    /// own is `watched`, so that it ends when the client leaves.
-    pub async fn respond(&mut self, watched: bool) -> Result<(), Cut> {
+    /// Writes each event as it comes, until the response is complete. One that `is_endless` ends
+    /// when the client hangs up.
+    pub async fn respond(&mut self, is_endless: bool) -> Result<(), Cut> {
+        self.slot.outbox.presence.set(Presence::Assumed);
         loop {
             let outbox = &self.slot.outbox;
             outbox.awaiting.set(Awaiting::Server(self.slot.worker.now()));
-            if watched && self.input.is_empty() {
-                Box::pin(self.watch()).await?;
-            } else {
-                outbox.unless_cut(outbox.filled()).await?;
+            match outbox.presence.get() {
+                Presence::HungUp if is_endless => return Err(Cut),
+                Presence::Watched if self.input.is_empty() => Box::pin(self.watch()).await?,
+                _ => outbox.unless_cut(outbox.changed()).await?,
             }
             self.flush().await?;
             if self.slot.outbox.state.borrow().response.is_done() {
@@ -168,15 +170,18 @@ impl Wire {
         }
     }
 
-    /// Waits for an event, or for the client to close or to send its next request.
+    /// Waits for an event, or for the client to hang up or to send its next request.
     async fn watch(&mut self) -> Result<(), Cut> {
         let outbox = &self.slot.outbox;
         let is_readable = {
-            let (filled, readable) = (pin!(outbox.filled()), pin!(self.stream.readable()));
-            matches!(outbox.unless_cut(select(filled, readable)).await?, Either::Right(_))
+            let (changed, readable) = (pin!(outbox.changed()), pin!(self.stream.readable()));
+            matches!(outbox.unless_cut(select(changed, readable)).await?, Either::Right(_))
         };
         if is_readable {
-            self.read(Awaiting::Transfer(self.deadline())).await.map_err(|_| Cut)?;
+            self.input.reserve(MIN_READ_BYTES);
+            if outbox.unless_cut(self.stream.read(&mut self.input)).await?.map_err(|_| Cut)? == 0 {
+                outbox.presence.set(Presence::HungUp);
+            }
         }
         Ok(())
     }
@@ -185,7 +190,9 @@ impl Wire {
     pub async fn linger(&mut self) {
         self.stream.finish_writing().await;
         self.input = Vec::with_capacity(KEPT_BYTES);
-        let deadline = self.slot.worker.now() + LINGER;
+        // Past the limit on connections there is no room to wait long.
+        let deadline =
+            self.slot.worker.now() + if self.slot.is_seated() { LINGER } else { Duration::ZERO };
         while self.read(Awaiting::Request(deadline)).await.is_ok() {
             self.input.clear();
         }

@@ -1,12 +1,12 @@
 //! One server's instances: who gets which, and when they start and stop.
 
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use toolquay_config::Isolation;
 use toolquay_config::link::Caller;
-use toolquay_protocol::{Code, RpcError};
+use toolquay_protocol::{Code, Kind, Method, RpcError};
 use toolquay_stdio_adapter::{Client, Event, SessionId};
 
 use super::ended::EndedSessions;
@@ -15,6 +15,11 @@ use crate::http::{Refusal, Status};
 use crate::mail::{Action, Call};
 use crate::routes::Server;
 use crate::worker::Worker;
+
+/// How long a session's instance waits for the client that it has greeted, who may have left.
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(15);
+/// Sleeping instances hold only their sessions' settings. Past this many, the silent ones go.
+const MAX_SLEEPING: usize = 16_384;
 
 /// Whom an instance is for. Both are `None` if it is shared.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -58,6 +63,9 @@ impl Hosted {
         match &call.action {
             Action::Send(permitted) => {
                 let message = permitted.message();
+                if tenant.session.is_some() && message.kind() != Kind::Request(Method::Initialize) {
+                    instance.is_claimed.set(true);
+                }
                 if instance.mux.borrow().is_asleep() && Mux::needs_process(message) {
                     self.make_room(worker, tenant)?;
                     instance.wake(worker);
@@ -102,6 +110,12 @@ impl Hosted {
         if self.ended.contains(client.session) {
             return Err(Refusal::unknown_session());
         }
+        if self.instances.len() >= self.server.route.policy.max_instances + MAX_SLEEPING {
+            self.instances.retain(|_, instance| {
+                let mux = instance.mux.borrow();
+                !mux.is_asleep() || mux.has_listeners()
+            });
+        }
         let instance = self.instance(worker, tenant);
         let joined = instance.drive(worker, |mux, out| mux.join(client, worker.now(), out));
         joined.map(|()| instance).map_err(|error| Refusal { status: Status::Unavailable, error })
@@ -123,9 +137,13 @@ impl Hosted {
     /// one, so that a caller who opens many sessions displaces nobody else.
     fn make_room(&self, worker: &Worker, newcomer: Tenant) -> Result<(), Refusal> {
         let route = &self.server.route;
-        let running =
-            self.instances.iter().filter(|(_, instance)| !instance.mux.borrow().is_asleep());
-        if running.clone().count() < route.policy.max_instances {
+        // A trial is brief, and no caller should be turned away for it.
+        let counts = |tenant: &Tenant| tenant.caller != Some(Caller::Gateway);
+        let running = self
+            .instances
+            .iter()
+            .filter(|(tenant, instance)| counts(tenant) && !instance.mux.borrow().is_asleep());
+        if !counts(&newcomer) || running.clone().count() < route.policy.max_instances {
             return Ok(());
         }
         let idle = running.filter_map(|(tenant, instance)| {
@@ -148,7 +166,10 @@ impl Hosted {
     pub fn tick(&mut self, worker: &Worker, now: Instant) {
         self.expel_lapsed_callers(worker);
         let idle_limit = self.server.route.policy.idle;
-        self.instances.retain(|_, instance| {
+        self.instances.retain(|tenant, instance| {
+            let is_unclaimed = tenant.session.is_some() && !instance.is_claimed.get();
+            let idle_limit =
+                idle_limit.into_iter().chain(is_unclaimed.then_some(CLAIM_TIMEOUT)).min();
             instance.drive(worker, |mux, out| mux.tick(now, out));
             let idle_since = instance.mux.borrow().idle_since();
             if idle_since.zip(idle_limit).is_some_and(|(since, limit)| since + limit <= now) {

@@ -25,6 +25,8 @@ pub struct Instance {
     process: RefCell<Option<Process>>,
     /// How many times its process has started since it woke.
     pub run: Cell<u64>,
+    /// For a session's instance: whether the client has sent more than `initialize`.
+    pub is_claimed: Cell<bool>,
     /// The task that waits to write to the server.
     writer: Cell<Option<Waker>>,
     dropped_log_lines: Cell<u64>,
@@ -43,6 +45,7 @@ impl Instance {
             caller,
             process: RefCell::new(None),
             run: Cell::new(0),
+            is_claimed: Cell::new(false),
             writer: Cell::new(None),
             dropped_log_lines: Cell::new(0),
         })

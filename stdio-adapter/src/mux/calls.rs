@@ -163,13 +163,12 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
 
 /// Appends `request` as a line, under a private id that is also its progress token.
 fn write_private(request: &Message, number: u64, line: &mut Vec<u8>) {
-    let id = Id::from(number);
-    if request.has_null_params() {
-        let method = request.method_name();
-        Splice::whole(&render::request(&id, &method, &json!({}))).write_line(line);
-    } else {
-        request.with_id_and_token(&id).write_line(line);
-    }
+    request
+        .without_nulls()
+        .as_ref()
+        .unwrap_or(request)
+        .with_id_and_token(&Id::from(number))
+        .write_line(line);
 }
 
 pub(super) fn reply_result<A>(to: A, id: &Id, result: &str, out: &mut impl Outputs<A>) {

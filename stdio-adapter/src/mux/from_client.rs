@@ -29,6 +29,9 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
     ) {
         match (message.kind(), message.id()) {
             (Kind::Request(method), Some(id)) => {
+                if method == Method::Subscribe {
+                    self.make_room_to_subscribe(client.caller, out);
+                }
                 match self.request(client, recipient, (method, id.clone(), message), now) {
                     Ok(None) => {}
                     Ok(Some(result)) => reply_result(recipient.address, &id, &result, out),

@@ -2,6 +2,8 @@
 //!
 //! A session id vouches for itself, so forgetting a session loses only this state.
 
+use std::borrow::Borrow;
+use std::hash::Hash;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -11,11 +13,11 @@ use toolquay_config::link::Caller;
 use toolquay_protocol::{ClientCapabilities, Code, Level, RpcError};
 
 use super::calls::reply_error;
-use super::{Client, Event, Multiplexer, Outputs, SessionId};
+use super::{Client, Event, Multiplexer, Outputs, Served, SessionId};
 
 const MAX_SESSIONS: usize = 32_768;
-const MAX_SUBSCRIPTIONS_EACH: usize = 256;
-const MAX_SUBSCRIBED_URIS: usize = 8192;
+/// For each caller, so that one cannot use up another's.
+const MAX_SUBSCRIPTIONS: usize = 4096;
 const MAX_URI_BYTES: usize = 4096;
 /// How long a silent session is remembered, if it has set nothing and if it has.
 const BLANK_LIFETIME: Duration = Duration::from_secs(30);
@@ -34,11 +36,17 @@ pub(super) struct Sessions<A> {
     pub by_id: HashMap<SessionId, Session<A>>,
     /// How many sessions subscribe to each URI.
     subscribers: HashMap<Rc<str>, usize>,
+    /// How many subscriptions each caller has.
+    subscriptions: HashMap<Caller, usize>,
 }
 
 impl<A> Default for Sessions<A> {
     fn default() -> Self {
-        Self { by_id: HashMap::default(), subscribers: HashMap::default() }
+        Self {
+            by_id: HashMap::default(),
+            subscribers: HashMap::default(),
+            subscriptions: HashMap::default(),
+        }
     }
 }
 
@@ -60,11 +68,14 @@ impl<A> Sessions<A> {
             let text = format!("a URI to subscribe to may have at most {MAX_URI_BYTES} bytes");
             return Err(RpcError::new(Code::InvalidParams, text));
         }
-        if session.subscriptions.len() >= MAX_SUBSCRIPTIONS_EACH
-            || self.subscribers.len() >= MAX_SUBSCRIBED_URIS
-        {
-            return Err(RpcError::new(Code::Busy, "too many subscriptions"));
+        let held = self.subscriptions.entry(session.caller).or_default();
+        if *held >= MAX_SUBSCRIPTIONS {
+            return Err(RpcError::new(
+                Code::Busy,
+                format!("a caller may have at most {MAX_SUBSCRIPTIONS} subscriptions"),
+            ));
         }
+        *held += 1;
         let entry = self.subscribers.entry(uri.into());
         let uri = Rc::clone(entry.key());
         *entry.or_default() += 1;
@@ -74,20 +85,34 @@ impl<A> Sessions<A> {
 
     /// Returns whether this was the URI's last subscriber.
     pub fn unsubscribe(&mut self, id: SessionId, uri: &str) -> bool {
-        self.by_id.get_mut(&id).is_some_and(|session| session.subscriptions.remove(uri))
-            && self.release(uri)
+        let Some(session) = self.by_id.get_mut(&id) else { return false };
+        let caller = session.caller;
+        session.subscriptions.remove(uri) && self.release(caller, uri)
     }
 
-    fn release(&mut self, uri: &str) -> bool {
-        let Some(count) = self.subscribers.get_mut(uri) else { return false };
-        *count -= 1;
-        *count == 0 && self.subscribers.remove(uri).is_some()
+    fn release(&mut self, caller: Caller, uri: &str) -> bool {
+        count_down(&mut self.subscriptions, &caller);
+        count_down(&mut self.subscribers, uri)
     }
+}
+
+/// Returns whether the count has reached zero.
+fn count_down<K: Borrow<Q> + Hash + Eq, Q: Hash + Eq + ?Sized>(
+    counts: &mut HashMap<K, usize>,
+    key: &Q,
+) -> bool {
+    let Some(count) = counts.get_mut(key) else { return false };
+    *count -= 1;
+    *count == 0 && counts.remove(key).is_some()
 }
 
 impl<A: Copy + PartialEq> Multiplexer<A> {
     pub fn has_sessions(&self) -> bool {
         !self.sessions.by_id.is_empty()
+    }
+
+    pub fn has_listeners(&self) -> bool {
+        self.sessions.by_id.values().any(|session| session.listener.is_some())
     }
 
     /// Notes that a session is active. Returns false if it must [`join`](Self::join) first.
@@ -102,7 +127,16 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         out: &mut impl Outputs<A>,
     ) -> Result<(), RpcError> {
         if self.sessions.by_id.len() >= MAX_SESSIONS {
-            self.forget_idle(|session| session.is_blank(), out);
+            let mut counts = HashMap::<_, usize>::default();
+            self.sessions
+                .by_id
+                .values()
+                .for_each(|session| *counts.entry(session.caller).or_default() += 1);
+            let largest = counts.into_iter().max_by_key(|(_, count)| *count);
+            self.forget_older_half(
+                |session| Some(session.caller) == largest.map(|(caller, _)| caller),
+                out,
+            );
         }
         if self.sessions.by_id.len() >= MAX_SESSIONS {
             return Err(self.error(Code::Busy, "has too many sessions; try again later", false));
@@ -161,6 +195,35 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         self.forget_idle(|session| session.last_seen + lifetime(session) <= now, out);
     }
 
+    /// Most clients never end their sessions, so the caller's forgotten ones give way to a new
+    /// subscription.
+    pub(super) fn make_room_to_subscribe(&mut self, caller: Caller, out: &mut impl Outputs<A>) {
+        if self.sessions.subscriptions.get(&caller) >= Some(&MAX_SUBSCRIPTIONS) {
+            let newest = self.sessions.by_id.values().map(|session| session.last_seen).max();
+            let is_stale = |session: &Session<A>| {
+                !session.subscriptions.is_empty() && Some(session.last_seen) < newest
+            };
+            self.forget_older_half(|session| session.caller == caller && is_stale(session), out);
+        }
+    }
+
+    fn forget_older_half(
+        &mut self,
+        chosen: impl Fn(&Session<A>) -> bool,
+        out: &mut impl Outputs<A>,
+    ) {
+        let silent = self
+            .sessions
+            .by_id
+            .values()
+            .filter(|session| session.listener.is_none() && chosen(session));
+        let mut times: Vec<_> = silent.map(|session| session.last_seen).collect();
+        times.sort_unstable();
+        if let Some(median) = times.get(times.len() / 2) {
+            self.forget_idle(|session| chosen(session) && session.last_seen <= *median, out);
+        }
+    }
+
     /// Forgets the chosen among the sessions that have nothing open.
     fn forget_idle(&mut self, chosen: impl Fn(&Session<A>) -> bool, out: &mut impl Outputs<A>) {
         let sessions = self.sessions.by_id.iter();
@@ -184,7 +247,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
                 out.deliver(listener, Event::Closed);
             }
             for uri in session.subscriptions {
-                if self.sessions.release(&uri) {
+                if self.sessions.release(session.caller, &uri) {
                     self.tell("resources/unsubscribe", &json!({ "uri": *uri }));
                 }
             }
@@ -196,6 +259,10 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
     /// Tells a new process what its sessions had set.
     pub(super) fn restore_session_state(&mut self) {
         self.sync_level();
+        // The process now knows these callers' URIs, and may speak of them.
+        let subscribers = self.sessions.subscriptions.keys();
+        self.served =
+            subscribers.fold(self.served, |served, caller| served.and(Served::Only(*caller)));
         for uri in self.sessions.subscribers.keys().cloned().collect::<Vec<_>>() {
             self.tell("resources/subscribe", &json!({ "uri": *uri }));
         }

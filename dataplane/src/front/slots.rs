@@ -1,0 +1,127 @@
+//! A worker's table of outboxes: how events find them, and which gives way when it is full.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Instant;
+
+use slab::Slab;
+use toolquay_protocol::Splice;
+use toolquay_stdio_adapter::Event;
+
+use super::outbox::{Awaiting, Cut, Outbox, Presence, State};
+use crate::http::Refusal;
+use crate::mail::Address;
+use crate::worker::Worker;
+
+#[derive(Default)]
+pub struct Slots {
+    entries: RefCell<Slab<Entry>>,
+    seated: Cell<usize>,
+    last_ticket: Cell<u64>,
+}
+
+struct Entry {
+    outbox: Rc<Outbox>,
+    /// Counts towards the limit on connections. One with no seat is only saying goodbye.
+    is_seated: bool,
+}
+
+impl Slots {
+    pub fn deliver(&self, to: Address, event: Event<Splice>) {
+        self.render(to, |state| state.render(event));
+    }
+
+    pub fn refuse(&self, to: Address, refusal: &Refusal) {
+        self.render(to, |state| {
+            state.refuse(refusal);
+            Ok(())
+        });
+    }
+
+    fn render(&self, to: Address, render: impl FnOnce(&mut State) -> Result<(), Cut>) {
+        if let Some(entry) = self.entries.borrow().get(to.slot) {
+            entry.outbox.render(to.ticket, render);
+        }
+    }
+
+    pub fn tick(&self, now: Instant) {
+        self.entries.borrow().iter().for_each(|(_, entry)| entry.outbox.tick(now));
+    }
+
+    /// Closes a connection whose client has hung up or has no request under way, so that silent
+    /// clients cannot keep others out. Returns whether there was one.
+    pub fn evict_one(&self) -> bool {
+        let mut entries = self.entries.borrow_mut();
+        let seated = entries.iter_mut().map(|(_, entry)| entry).filter(|entry| entry.is_seated);
+        let candidates = seated.filter_map(|entry| match entry.outbox.awaiting.get() {
+            Awaiting::Request(deadline) | Awaiting::Head(deadline) => Some((deadline, entry)),
+            Awaiting::Server(since) if entry.outbox.presence.get() == Presence::HungUp => {
+                Some((since, entry))
+            }
+            _ => None,
+        });
+        let Some((_, entry)) = candidates.min_by_key(|(time, _)| *time) else { return false };
+        entry.is_seated = false;
+        entry.outbox.cut();
+        self.seated.update(|seated| seated - 1);
+        true
+    }
+
+    pub fn close_idle_and_count_rest(&self) -> usize {
+        let mut rest = 0;
+        for (_, Entry { outbox, .. }) in self.entries.borrow().iter() {
+            match outbox.awaiting.get() {
+                Awaiting::Request(_) | Awaiting::Trial => outbox.cut(),
+                _ => rest += 1,
+            }
+        }
+        rest
+    }
+}
+
+/// One task's outbox, which is in its worker's table for as long as this lives.
+pub struct Slot {
+    pub worker: Rc<Worker>,
+    pub outbox: Rc<Outbox>,
+    index: usize,
+}
+
+impl Slot {
+    pub async fn open(worker: Rc<Worker>) -> Self {
+        let outbox =
+            Rc::new(Outbox::new(worker.budget.lease(), Awaiting::Server(worker.now())).await);
+        let entry = Entry { outbox: Rc::clone(&outbox), is_seated: false };
+        let index = worker.slots.entries.borrow_mut().insert(entry);
+        Self { worker, outbox, index }
+    }
+
+    /// Returns false if the worker has all the connections that it may, and none can give way.
+    pub fn take_seat(&self) -> bool {
+        let slots = &self.worker.slots;
+        let has_room =
+            slots.seated.get() < self.worker.options.limits.connections || slots.evict_one();
+        slots.entries.borrow_mut()[self.index].is_seated = has_room;
+        slots.seated.update(|seated| seated + usize::from(has_room));
+        has_room
+    }
+
+    pub fn is_seated(&self) -> bool {
+        self.worker.slots.entries.borrow()[self.index].is_seated
+    }
+
+    /// The address for the current request's events.
+    pub fn new_address(&self) -> Address {
+        let ticket = self.worker.slots.last_ticket.get() + 1;
+        self.worker.slots.last_ticket.set(ticket);
+        self.outbox.state.borrow_mut().exchange.ticket = Some(ticket);
+        Address { worker: self.worker.index, slot: self.index, ticket }
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let slots = &self.worker.slots;
+        let entry = slots.entries.borrow_mut().remove(self.index);
+        slots.seated.update(|seated| seated - usize::from(entry.is_seated));
+    }
+}
