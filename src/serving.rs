@@ -115,7 +115,7 @@ impl Args {
 
     /// Drains and stops every server. A second signal stops the wait, and the shims do the rest.
     pub async fn shut_down(&self, fleet: &Fleet, signals: &mut StopSignals) -> Result<()> {
-        tracing::info!("shutting down");
+        tracing::info!("shutting down; calls in flight have up to {} s", self.drain_seconds);
         tokio::select! {
             stopped = fleet.shut_down(Duration::from_secs(self.drain_seconds.into())) => Ok(stopped?),
             () = signals.next() => Ok(()),

@@ -89,7 +89,7 @@ fn an_error_names_the_file_line_and_cause() {
 
 #[test]
 fn other_clients_keys_warn_unless_they_switch_something_off() {
-    let file = read(entry(r#""autoApprove": [], "timeout": 60, "description": "", "trust": true, "alwaysAllow": [], "tool_code_mode": false"#)).unwrap();
+    let file = read(entry(r#""autoApprove": [], "timeout": 60, "description": "", "headers": {}, "alwaysAllow": [], "tool_code_mode": false"#)).unwrap();
     assert_eq!(file.warnings.iter().map(|warning| warning.line).collect::<Vec<_>>(), [2; 5]);
     for off in
         [r#""disabled": true"#, r#""enabled": false"#, r#""isActive": false, "disabled": false"#]

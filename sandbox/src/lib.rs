@@ -38,7 +38,7 @@ impl fmt::Display for Mechanism {
     }
 }
 
-/// What a server cannot see. Every path is absolute and has no symbolic link in it.
+/// What a server cannot see. Every path is absolute, and only a file's last part may be a link.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Confinement {
     pub mechanism: Mechanism,

@@ -8,6 +8,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::{io, process, thread};
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::inotify;
 use rustix::io::retry_on_intr;
 use rustix::mount::{self, MountFlags, MountPropagationFlags};
@@ -91,19 +92,25 @@ fn keep_files_covered(mut files: Vec<PathBuf>) -> io::Result<()> {
     cover_files(&files)?;
     thread::spawn(move || {
         loop {
-            // Each account has few inotify instances. Without one, this polls.
-            let woken = changes
-                .as_ref()
-                .is_ok_and(|changes| rustix::io::read(changes, &mut [0; 4096]).is_ok());
-            if !woken {
-                thread::sleep(std::time::Duration::from_millis(100));
-            }
+            wait_for_change(changes.as_ref().ok());
             if cover_files(&files).is_err() {
                 process::exit(1);
             }
         }
     });
     Ok(())
+}
+
+/// It also looks by the clock: a whole folder may be swapped, and inotify may be used up.
+fn wait_for_change(changes: Option<&OwnedFd>) {
+    let mut watched: Vec<_> =
+        changes.iter().map(|changes| PollFd::new(changes, PollFlags::IN)).collect();
+    let interval = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
+    if let (Ok(1..), Some(changes)) = (rustix::event::poll(&mut watched, Some(&interval)), changes)
+    {
+        // Which file it was does not matter.
+        let _ = rustix::io::read(changes, &mut [0; 4096]);
+    }
 }
 
 fn watch_folders_of(files: &[PathBuf]) -> io::Result<OwnedFd> {

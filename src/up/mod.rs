@@ -3,6 +3,7 @@
 mod welcome;
 
 use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -48,11 +49,14 @@ pub async fn run(args: Args, common: &Common) -> Result<()> {
     let (plane, first_key) = start(&args, &data, servers).await?;
     welcome::print(&plane.status(), first_key, common.json)?;
 
+    let had_terminal = io::stdout().is_terminal();
     let mut trials = try_servers(&plane, common.json);
     loop {
         tokio::select! {
             () = stop.next() => break,
             _ = reload.recv() => match read_servers(config) {
+                // The same signal says that the terminal has closed.
+                _ if had_terminal && !io::stdout().is_terminal() => break,
                 Ok(servers) => {
                     plane.set_servers(servers).await?;
                     tracing::info!("the configuration was read again\n{}", welcome::servers(&plane.status()));

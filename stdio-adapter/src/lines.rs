@@ -7,6 +7,7 @@ use toolquay_protocol::Outline;
 
 /// The least room offered to a read.
 const MIN_READ_BYTES: usize = 16 * 1024;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 pub enum Line<'a> {
     /// Owned if it is large, so that it can go to another thread without a copy.
@@ -55,7 +56,7 @@ impl Lines {
 
     pub fn next_line(&mut self) -> Option<Line<'_>> {
         let found = memchr::memchr(b'\n', &self.buffer[self.scanned..]).map(|at| self.scanned + at);
-        let line = self.start..found.unwrap_or(self.buffer.len());
+        let mut line = self.start..found.unwrap_or(self.buffer.len());
         self.scanned = found.map_or(line.end, |at| at + 1);
 
         if self.skipping.is_some() || line.len() > self.limit {
@@ -65,6 +66,10 @@ impl Lines {
         }
         found?;
         self.start = self.scanned;
+        // .NET writes one at the start of its output.
+        if self.buffer[line.clone()].starts_with(BYTE_ORDER_MARK) {
+            line.start += BYTE_ORDER_MARK.len();
+        }
         // What follows a line is copied when the line leaves, so that must be the smaller part.
         if line.len() < self.large.max(self.buffer.len() - line.end) {
             return Some(Line::Whole(Cow::Borrowed(&self.buffer[line])));
@@ -84,6 +89,13 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn a_byte_order_mark_is_not_part_of_a_line() {
+        let mut lines = Lines::new(100, 100);
+        lines.filled("\u{feff}{}\n".into());
+        assert!(matches!(lines.next_line(), Some(Line::Whole(line)) if *line == *b"{}"));
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]

@@ -233,7 +233,7 @@ fn a_session_that_is_unknown_ended_or_anothers_is_404() {
     assert_eq!(with(&gateway.create_key(&["other"]), session.id.as_deref()).status, 404);
 
     let mut stream = session.listen();
-    assert_eq!(session.end().status, 202);
+    assert_eq!(session.end().status, 200);
     assert_eq!(stream.event(), None);
     assert_eq!(session.call("echo", json!({})).status, 404);
     session.initialize(json!({})).assert_works();

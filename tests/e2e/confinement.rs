@@ -136,3 +136,24 @@ fn a_server_holds_no_connection_or_other_descriptor_of_the_gateways() {
         );
     }
 }
+
+#[test]
+fn a_configuration_behind_a_link_stays_hidden_when_the_link_is_changed() {
+    if skip_without_namespaces() {
+        return;
+    }
+    let home = tempfile::tempdir().unwrap();
+    let (link, first, second) =
+        (home.path().join("mcp.json"), home.path().join("first"), home.path().join("second"));
+    std::os::unix::fs::symlink(&first, &link).unwrap();
+    let gateway = Setup::default().start_in(home, json!({ "fake": fake(json!({})) }));
+    let session = gateway.operator();
+    assert!(!reveals(&session, &first));
+
+    fs::write(&second, SECRET).unwrap();
+    fs::remove_file(&link).unwrap();
+    std::os::unix::fs::symlink(&second, &link).unwrap();
+    eventually("its new target is hidden", || !reveals(&session, &second));
+    gateway.save_config(SECRET);
+    eventually("a file in its place is hidden", || !reveals(&session, &link));
+}

@@ -140,7 +140,7 @@ fn a_temporary_folder_is_never_used_twice() {
 
 #[test]
 fn a_trial_takes_no_place_from_a_caller() {
-    Gateway::with_fake(json!({ "max_instances": 1, "env": { "SILENT_MS": "1000" } }))
-        .operator()
-        .assert_works();
+    let gateway = Gateway::with_fake(json!({ "max_instances": 1, "env": { "SILENT_MS": "2000" } }));
+    gateway.operator().assert_works();
+    eventually("the trial has worked too", || gateway.status("fake")["tools"].is_number());
 }

@@ -198,3 +198,22 @@ fn clients_that_vanish_leave_no_process_connection_or_memory_behind() {
     // The allocator keeps what the first wave used, so it is the second that must add nothing much.
     assert!(pages[1] < pages[0] + 512, "{pages:?}");
 }
+
+#[test]
+fn new_sessions_do_not_renew_the_budget_of_a_server_that_cannot_start() {
+    let gateway = Gateway::start(
+        json!({ "crashing": { "command": "false", "isolation": "session", "max_restarts": 1 } }),
+    );
+    let starts = || gateway.run(&["logs", "crashing"]).unwrap().matches("gateway: started").count();
+    eventually("the trial has failed", || gateway.stderr().contains("crashing: failed"));
+    for _ in 0..3 {
+        assert_has(
+            gateway.client("crashing", &gateway.key).hello(json!({})).error(200),
+            "budget is spent",
+        );
+        eventually("status says so", || {
+            gateway.status("crashing")["state"] == "restart_budget_spent"
+        });
+    }
+    assert_eq!(starts(), 3, "the trial, the first start and one restart");
+}

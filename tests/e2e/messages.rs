@@ -300,3 +300,23 @@ fn a_server_that_stops_reading_holds_up_only_its_own_calls_and_loses_none() {
         assert!(connection.response().value() == text);
     }
 }
+
+#[test]
+fn keyless_clients_are_strangers_to_each_other() {
+    let gateway = Gateway::with_fake(json!({ "auth": "none" }));
+    let (first, second) = (gateway.session("fake", "none"), gateway.session("fake", "none"));
+    assert!(first.call("log", json!({ "level": "info", "data": "own" })).is_stream());
+    assert!(!second.call("log", json!({ "level": "info", "data": "whose?" })).is_stream());
+}
+
+#[test]
+fn a_question_just_after_another_sessions_cancellation_is_not_guessed() {
+    let gateway = Gateway::with_fake(json!({}));
+    let [first, second] = [(); 2]
+        .map(|()| gateway.client("fake", &gateway.key).initialize(json!({ "sampling": {} })));
+    let _cancelled = first.call("hold", json!({}));
+    first.tell(json!({ "method": "notifications/cancelled", "params": { "requestId": 1 } }));
+    let ask = || second.call("ask", json!({ "method": "sampling/createMessage" }));
+    assert_has(ask().body, "cannot tell which client");
+    eventually("questions work again", || ask().is_stream());
+}

@@ -20,6 +20,7 @@ fn drive(setup: Setup, client: &mut Command) -> crate::support::Gateway {
         .output()
         .unwrap();
     assert_eq!(output.stdout, b"ok\n", "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(String::from_utf8_lossy(&output.stderr), "", "the client has nothing to warn of");
     gateway
 }
 

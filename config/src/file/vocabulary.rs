@@ -72,7 +72,8 @@ pub(super) fn judge_unknown(member: &Member, place: Place) -> Result<Fault, Faul
         }
         Place::Server => near_miss(key, server_keys),
     };
-    match suggestion {
+    // A key such as `headers` is ours, but means nothing to a `command`.
+    match suggestion.filter(|own| *own != key) {
         Some(own) => {
             Err(member
                 .fault(format!("unknown key `{}`; did you mean `{own}`?", key.escape_debug())))
@@ -82,8 +83,10 @@ pub(super) fn judge_unknown(member: &Member, place: Place) -> Result<Fault, Faul
 }
 
 pub(super) fn ignored(member: &Member) -> Fault {
-    member
-        .fault(format!("`{}` is not a Toolquay setting and is ignored", member.key.escape_debug()))
+    member.fault(format!(
+        "`{}` means nothing to Toolquay here and is ignored",
+        member.key.escape_debug()
+    ))
 }
 
 /// `None` if the key is not one of the unsupported options.

@@ -133,6 +133,7 @@ impl Launcher {
                 .hidden_file
                 .iter()
                 .flat_map(Tracked::locations)
+                .chain(self.hidden_file.iter().filter_map(Tracked::entry))
                 .chain(secret_files)
                 .collect(),
             own_folders: own_folders(folders).cloned().collect(),
@@ -174,6 +175,11 @@ impl Tracked {
         );
         let parent = parent.map_err(io::Error::from).map_err(&failed)?.into();
         Ok(Self { named: std::path::absolute(path).map_err(&failed)?, parent, resolved })
+    }
+
+    /// The name itself, even if that is a link, which may be pointed elsewhere or replaced.
+    fn entry(&self) -> Option<PathBuf> {
+        Some(self.named.parent()?.canonicalize().ok()?.join(self.named.file_name()?))
     }
 
     /// Where it is now, and what its name leads to now.

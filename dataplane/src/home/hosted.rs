@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use toolquay_config::Isolation;
 use toolquay_config::link::Caller;
-use toolquay_protocol::{Code, Kind, Method, RpcError};
+use toolquay_protocol::{Code, Kind, Method, RpcError, Splice};
 use toolquay_stdio_adapter::{Client, Event, SessionId};
 
 use super::ended::EndedSessions;
@@ -86,15 +86,31 @@ impl Hosted {
                 self.ended.insert(client.session);
                 let error = RpcError::new(Code::NotFound, "the session was ended");
                 instance.drive(worker, |mux, out| mux.end_session(client.session, &error, out));
-                let was_for_this_session =
-                    tenant.session.is_some() || client.caller == Caller::Gateway;
-                if was_for_this_session && !instance.mux.borrow().has_sessions() {
-                    instance.sleep(worker, "was stopped");
-                }
-                worker.deliver(recipient.address, Event::Accepted);
+                self.retire(worker, tenant, client.caller, &instance);
+                // The Python client takes only 200 and 204 for success here.
+                worker.deliver(recipient.address, Event::Result(Splice::whole(b"{}")));
             }
         }
         Ok(())
+    }
+
+    /// Stops an instance that was only for a session that has now ended.
+    fn retire(&mut self, worker: &Worker, tenant: Tenant, caller: Caller, instance: &Rc<Instance>) {
+        let is_trial = caller == Caller::Gateway;
+        if (tenant.session.is_none() && !is_trial) || instance.mux.borrow().has_sessions() {
+            return;
+        }
+        // One that failed to start waits for the caller's next session instead. Otherwise each
+        // new session would bring a new restart budget.
+        let vacant = Tenant { session: None, ..tenant };
+        let is_unused =
+            !is_trial && !instance.is_claimed.get() && !self.instances.contains_key(&vacant);
+        if is_unused && instance.mux.borrow_mut().forget_client_if_down() {
+            self.instances.remove(&tenant);
+            self.instances.insert(vacant, Rc::clone(instance));
+        } else {
+            instance.sleep(worker, "was stopped");
+        }
     }
 
     /// Brings in a session that is new, or that was forgotten while it was silent.
@@ -122,8 +138,14 @@ impl Hosted {
     }
 
     fn instance(&mut self, worker: &Worker, tenant: Tenant) -> Rc<Instance> {
-        let new = || Instance::new(&self.server.route, tenant.caller, worker.now());
-        Rc::clone(self.instances.entry(tenant).or_insert_with(new))
+        if let Some(instance) = self.instances.get(&tenant) {
+            return Rc::clone(instance);
+        }
+        let vacant = self.instances.remove(&Tenant { session: None, ..tenant });
+        let instance = vacant
+            .unwrap_or_else(|| Instance::new(&self.server.route, tenant.caller, worker.now()));
+        self.instances.insert(tenant, Rc::clone(&instance));
+        instance
     }
 
     pub fn wake(&mut self, worker: &Rc<Worker>, caller: Caller) {

@@ -16,6 +16,8 @@ const MAX_BACKLOG_BYTES: usize = 64 << 20;
 const HIGH_WATER_BYTES: usize = 256 << 10;
 /// How much restart back-off one call waits out, in all.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a server may go on with a call after it was told to stop.
+const WIND_DOWN: Duration = Duration::from_secs(10);
 
 pub(super) struct Call<A> {
     pub session: SessionId,
@@ -69,7 +71,8 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         let mut stage = Stage::Waiting(self.wait_out_back_off(patience, now)?);
         let mut timeout = self.timeout;
         let is_list = matches!(request.kind(), Kind::Request(Method::List(_)));
-        let serves = if is_list { Served::Nobody } else { Served::Only(client.caller) };
+        let serves =
+            if is_list { Served::Nobody } else { Served::only(client.caller, client.session) };
 
         let number = self.fresh_id();
         if matches!(purpose, Purpose::Greet(_)) {
@@ -129,6 +132,8 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         for number in numbers.collect::<Vec<_>>() {
             let Some(call) = self.remove_failed(number) else { continue };
             if call.stage == Stage::Sent {
+                // The instance was busy until now, so it was last used at most a tick ago.
+                self.withdrawn.insert(call.session, self.last_used + WIND_DOWN);
                 let params = json!({ "requestId": number });
                 self.send(Splice::whole(&render::notification("notifications/cancelled", &params)));
             }
@@ -138,6 +143,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
     }
 
     pub(super) fn expire_calls(&mut self, now: Instant, out: &mut impl Outputs<A>) {
+        self.withdrawn.retain(|_, until| now < *until);
         for call in self.withdraw(|call| call.deadline <= now) {
             let seconds = self.timeout.as_secs();
             let what = match (&call.purpose, call.stage) {

@@ -166,10 +166,10 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             return Owner::Nobody;
         };
         // A process that has worked for another caller may still be talking about that work.
-        let caller = self.sessions.by_id.get(&session).map(|session| session.caller);
-        let only_this_caller =
-            self.served == Served::Nobody || Some(self.served) == caller.map(Served::Only);
-        if !only_this_caller || sent.clone().any(|(_, call)| call.session != session) {
+        let own = self.sessions.by_id.get(&session).map(|own| Served::only(own.caller, session));
+        let only_this_caller = self.served == Served::Nobody || Some(self.served) == own;
+        let mut at_work = sent.clone().map(|(_, call)| &call.session).chain(self.withdrawn.keys());
+        if !only_this_caller || at_work.any(|other| *other != session) {
             return Owner::Unknown;
         }
         let newest = sent

@@ -97,12 +97,21 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             }
             _ => true,
         });
+        self.withdrawn.clear();
         for call in failed {
             // A trial's instance is stopped next, not restarted.
             let session = self.sessions.by_id.get(&call.session);
             let is_trial = session.is_some_and(|session| session.caller == Caller::Gateway);
             self.fail(&call, Code::Unavailable, if is_trial { &cause } else { &what }, out);
         }
+    }
+
+    /// If the process is down, leaves it to the next client to decide what it may ask, and
+    /// returns true.
+    pub fn forget_client_if_down(&mut self) -> bool {
+        let is_down = matches!(self.phase, Phase::Down { .. });
+        self.declared = self.declared.filter(|_| !is_down);
+        is_down
     }
 
     /// The patience that a new call has left after any back-off under way.

@@ -86,11 +86,16 @@ pub trait Outputs<A> {
 #[derive(Clone, Copy, PartialEq)]
 enum Served {
     Nobody,
-    Only(Caller),
+    /// With the session if the caller is anonymous, since those are strangers to each other.
+    Only(Caller, Option<SessionId>),
     Several,
 }
 
 impl Served {
+    fn only(caller: Caller, session: SessionId) -> Self {
+        Self::Only(caller, (caller == Caller::Anonymous).then_some(session))
+    }
+
     fn and(self, other: Self) -> Self {
         match (self, other) {
             (Self::Nobody, any) | (any, Self::Nobody) => any,
@@ -115,6 +120,8 @@ pub struct Multiplexer<A> {
     last_id: u64,
     sessions: Sessions<A>,
     calls: HashMap<u64, Call<A>>,
+    /// Sessions whose withdrawn calls the server may still be working on, and until when.
+    withdrawn: HashMap<SessionId, Instant>,
     questions: BTreeMap<u64, OpenQuestion>,
     /// Calls that the server cannot take yet, as lines, oldest first.
     backlog: BTreeMap<u64, Vec<u8>>,
@@ -136,6 +143,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             last_id: 0,
             sessions: Sessions::default(),
             calls: HashMap::default(),
+            withdrawn: HashMap::default(),
             questions: BTreeMap::new(),
             backlog: BTreeMap::new(),
             backlog_bytes: 0,

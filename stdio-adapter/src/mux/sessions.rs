@@ -260,9 +260,11 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
     pub(super) fn restore_session_state(&mut self) {
         self.sync_level();
         // The process now knows these callers' URIs, and may speak of them.
-        let subscribers = self.sessions.subscriptions.keys();
-        self.served =
-            subscribers.fold(self.served, |served, caller| served.and(Served::Only(*caller)));
+        for (id, session) in &self.sessions.by_id {
+            if !session.subscriptions.is_empty() {
+                self.served = self.served.and(Served::only(session.caller, *id));
+            }
+        }
         for uri in self.sessions.subscribers.keys().cloned().collect::<Vec<_>>() {
             self.tell("resources/subscribe", &json!({ "uri": *uri }));
         }
