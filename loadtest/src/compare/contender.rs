@@ -146,8 +146,10 @@ fn is_demo(command_line: &[u8]) -> bool {
 
 fn nginx_configuration(address: SocketAddr, upstream: SocketAddr, connections: usize) -> String {
     let descriptors = 2 * connections + 1024;
+    // As root, some builds look up a default group that Debian does not have.
+    let user = if rustix::process::geteuid().is_root() { "user root;" } else { "" };
     format!(
-        "daemon off; master_process off; pid nginx.pid; error_log stderr error;
+        "{user} daemon off; master_process off; pid nginx.pid; error_log stderr error;
         events {{ worker_connections {descriptors}; }}
         http {{
             access_log off;
