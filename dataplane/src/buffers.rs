@@ -53,12 +53,21 @@ impl Drop for Lease {
     }
 }
 
-/// Validates a message, on a helper thread if it is large.
+/// Does work that grows with `bytes`, on a helper thread if they are many.
+pub async fn process<T: Send + 'static>(
+    bytes: Vec<u8>,
+    work: impl FnOnce(Vec<u8>) -> T + Send + 'static,
+) -> T {
+    if bytes.len() < LARGE_BYTES {
+        work(bytes)
+    } else {
+        runtime::offload(move || work(bytes)).await
+    }
+}
+
 pub async fn parse_owned(
     bytes: Vec<u8>,
     max_depth: Option<usize>,
 ) -> Result<Message<'static>, Rejected<'static>> {
-    let is_large = bytes.len() >= LARGE_BYTES;
-    let parse = move || Message::parse(Cow::Owned(bytes), max_depth);
-    if is_large { runtime::offload(parse).await } else { parse() }
+    process(bytes, move |bytes| Message::parse(Cow::Owned(bytes), max_depth)).await
 }

@@ -155,6 +155,7 @@ fn a_tool_that_the_file_switches_off_is_neither_listed_nor_called() {
     );
     let session = gateway.operator();
     assert_eq!(session.list("tools/list", "name"), ["echo"]);
+    eventually("only that one is counted", || gateway.status("fake")["tools"] == 1);
     for tool in ["secret", "about"] {
         assert_has(session.call(tool, json!({})).error(200), "switched off");
     }

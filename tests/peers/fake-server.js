@@ -1,5 +1,5 @@
 // A fake stdio MCP server that misbehaves on request, in the ways that real ones do.
-// Environment: SILENT_MS delays the handshake; PAGED lists 54 tools in pages of 50.
+// Environment: SILENT_MS delays the handshake; PAGED lists 54 long-winded tools in pages of 50.
 import { spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import fs from "node:fs";
@@ -101,8 +101,9 @@ const tools = {
 function listTools(cursor) {
   const paged = Array.from({ length: 54 }, (_, number) => `tool${number}`);
   const names = process.env.PAGED ? paged : [...Object.keys(tools), ...extraTools];
+  const description = "x".repeat(process.env.PAGED ? 6000 : 1);
   const start = Number(cursor ?? 0);
-  const page = names.slice(start, start + 50).map((name) => ({ name, inputSchema: { type: "object" } }));
+  const page = names.slice(start, start + 50).map((name) => ({ name, description, inputSchema: { type: "object" } }));
   return { tools: page, nextCursor: start + 50 < names.length ? String(start + 50) : undefined };
 }
 

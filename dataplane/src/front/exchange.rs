@@ -83,7 +83,7 @@ impl Exchange {
             admitted.client?
         };
         let (permitted, filter) =
-            Permitted::check(message, admitted.key.as_ref(), &admitted.server).map_err(deny)?;
+            Permitted::check(message, admitted.key.as_deref(), &admitted.server).map_err(deny)?;
         slot.outbox.state.borrow_mut().exchange.filter = filter;
         Ok(Self { opens_session, ..Self::open(slot, admitted, client, Action::Send(permitted)) })
     }

@@ -4,6 +4,7 @@ mod admission;
 mod connection;
 mod exchange;
 mod judge;
+mod list_filter;
 mod outbox;
 mod permit;
 mod precedent;

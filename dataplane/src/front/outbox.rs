@@ -13,8 +13,8 @@ use serde_json::json;
 use toolquay_protocol::{Id, Splice};
 use toolquay_stdio_adapter::Event;
 
-use super::permit::ListFilter;
-use crate::buffers::Lease;
+use super::list_filter::ListFilter;
+use crate::buffers::{self, Lease};
 use crate::http::{Manner, Refusal, Response, Status};
 
 /// How far a client may fall behind on a stream of events.
@@ -71,7 +71,9 @@ pub struct Current {
     /// Only events that bear it are rendered.
     pub ticket: Option<u64>,
     pub id: Option<Id>,
-    pub filter: Option<ListFilter>,
+    pub filter: Option<Box<ListFilter>>,
+    /// A list that has come, and that the filter has yet to see.
+    unfiltered: Option<Vec<u8>>,
     /// Whether it ended with a result.
     pub succeeded: bool,
 }
@@ -109,12 +111,24 @@ impl Outbox {
     pub async fn changed(&self) {
         let presence = self.presence.get();
         poll_fn(|_| {
-            let response = &self.state.borrow().response;
-            let is_same =
-                response.bytes.is_empty() && !response.is_done() && self.presence.get() == presence;
-            if is_same { Poll::Pending } else { Poll::Ready(()) }
+            let State { response, exchange, .. } = &*self.state.borrow();
+            let has_news =
+                !response.bytes.is_empty() || response.is_done() || exchange.unfiltered.is_some();
+            if has_news || self.presence.get() != presence {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
         })
         .await;
+    }
+
+    /// Ends the response with the filtered list, if one is waiting.
+    pub async fn finish_list(&self) {
+        let Some(reply) = self.state.borrow_mut().exchange.unfiltered.take() else { return };
+        let Some(filter) = self.state.borrow_mut().exchange.filter.take() else { return };
+        let filtered = Box::pin(buffers::process(reply, move |reply| filter.apply(&reply))).await;
+        self.state.borrow_mut().response.finish(Status::Ok, &Splice::whole(&filtered));
     }
 
     /// Swaps what is rendered into `buffer`, whose earlier bytes have all been written.
@@ -203,8 +217,9 @@ impl State {
         self.exchange.succeeded = matches!(event, Event::Result(_));
         match (event, &self.exchange.filter) {
             (Event::Result(reply), None) => response.finish(Status::Ok, &reply),
-            (Event::Result(reply), Some(filter)) => {
-                response.finish(Status::Ok, &Splice::whole(&filter.apply(&reply)))
+            (Event::Result(reply), Some(_)) => {
+                self.exchange.unfiltered = Some(reply.to_vec());
+                self.exchange.ticket = None;
             }
             (Event::Error(reply), _) => {
                 response.session = None;

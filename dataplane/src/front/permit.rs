@@ -1,13 +1,11 @@
 //! Checks a message against its caller's scopes. What the grammar does not cover is denied.
 
-use std::borrow::Cow;
-use std::rc::Rc;
-
 use serde_json::json;
 use toolquay_config::{Key, ListView, Scope};
-use toolquay_protocol::list::{Listing, Page};
-use toolquay_protocol::{Code, Feature, Kind, Message, Method, RpcError, Splice, render};
+use toolquay_protocol::list::Listing;
+use toolquay_protocol::{Code, Feature, Kind, Message, Method, RpcError};
 
+use super::list_filter::ListFilter;
 use crate::routes::Server;
 
 /// A message that its caller may send. Nothing else can be handed to an instance.
@@ -18,12 +16,14 @@ impl<'a> Permitted<'a> {
     /// result before the caller sees it.
     pub fn check(
         message: Message<'a>,
-        key: Option<&Rc<Key>>,
-        server: &Rc<Server>,
-    ) -> Result<(Self, Option<ListFilter>), RpcError> {
+        key: Option<&Key>,
+        server: &Server,
+    ) -> Result<(Self, Option<Box<ListFilter>>), RpcError> {
         let mut filter = None;
         match message.kind() {
-            Kind::Request(Method::List(listing)) => filter = ListFilter::new(listing, key, server)?,
+            Kind::Request(Method::List(listing)) => {
+                filter = check_list(listing, key, server)?.map(Box::new)
+            }
             Kind::Request(Method::Initialize | Method::Ping | Method::SetLevel) => {}
             Kind::Request(_) => check_use(&message, key, server)?,
             // These act only on the session's own calls and questions, or are dropped.
@@ -45,7 +45,7 @@ impl<'a> Permitted<'a> {
     }
 }
 
-fn check_use(request: &Message, key: Option<&Rc<Key>>, server: &Server) -> Result<(), RpcError> {
+fn check_use(request: &Message, key: Option<&Key>, server: &Server) -> Result<(), RpcError> {
     let Some((feature, target)) = request.target()? else {
         let name = request.method_name();
         return Err(RpcError::new(
@@ -70,56 +70,21 @@ fn check_use(request: &Message, key: Option<&Rc<Key>>, server: &Server) -> Resul
     Ok(())
 }
 
+fn check_list(
+    listing: Listing,
+    key: Option<&Key>,
+    server: &Server,
+) -> Result<Option<ListFilter>, RpcError> {
+    let filter_by_scope = server.route.policy.filter_lists;
+    let grant = match key.map(|key| key.grant.list_view(listing.feature(), filter_by_scope)) {
+        Some(ListView::Denied) => return Err(missing(&Scope::List(listing.feature()))),
+        Some(ListView::Usable) => key.map(|key| &key.grant),
+        Some(ListView::Whole) | None => None,
+    };
+    Ok(ListFilter::new(listing, grant, &server.route))
+}
+
 fn missing(scope: &Scope) -> RpcError {
     RpcError::new(Code::Forbidden, format!("the key lacks the scope `{scope}`"))
         .with_data(json!({ "scope": scope }))
-}
-
-/// Takes out of a list what its caller may not see.
-pub struct ListFilter {
-    listing: Listing,
-    /// `None` if the caller's scopes hide nothing.
-    key: Option<Rc<Key>>,
-    server: Rc<Server>,
-}
-
-impl ListFilter {
-    fn new(
-        listing: Listing,
-        key: Option<&Rc<Key>>,
-        server: &Rc<Server>,
-    ) -> Result<Option<Self>, RpcError> {
-        let policy = &server.route.policy;
-        let key = match key.map(|key| key.grant.list_view(listing.feature(), policy.filter_lists)) {
-            Some(ListView::Denied) => return Err(missing(&Scope::List(listing.feature()))),
-            Some(ListView::Usable) => key.cloned(),
-            Some(ListView::Whole) | None => None,
-        };
-        let hides = key.is_some() || (listing == Listing::Tools && !policy.tools.all_on());
-        Ok(hides.then(|| Self { listing, key, server: Rc::clone(server) }))
-    }
-
-    /// The reply that the caller gets in place of the server's.
-    pub fn apply(&self, reply: &Splice) -> Vec<u8> {
-        let reply = Message::parse(Cow::Owned(reply.to_vec()), None).ok();
-        let id = reply.as_ref().and_then(Message::id);
-        match (reply.as_ref().map(|reply| Page::parse(self.listing, reply)), &id) {
-            (Some(Ok(page)), Some(id)) => {
-                render::result(id, &page.filtered(|name| self.shows(name)))
-            }
-            // The parser's message could quote an entry that the caller may not see.
-            _ => {
-                let text = format!("server `{}` sent a malformed list", self.server.route.name);
-                render::error(id.as_ref(), &RpcError::new(Code::BadReply, text))
-            }
-        }
-    }
-
-    fn shows(&self, name: &str) -> bool {
-        let usable = self.key.as_ref().is_none_or(|key| match self.listing {
-            Listing::Templates => key.grant.allows_some_expansion(name),
-            listing => key.grant.allows(listing.feature(), name),
-        });
-        usable && (self.listing != Listing::Tools || self.server.route.policy.tools.is_on(name))
-    }
 }

@@ -83,6 +83,7 @@ impl Trial {
         outbox.awaiting.set(Awaiting::Trial);
         outbox.unless_cut(outbox.changed()).await.map_err(|_| "the gateway is shutting down")?;
 
+        outbox.finish_list().await;
         let mut response = Vec::new();
         outbox.take(&mut response);
         let body =

@@ -163,6 +163,7 @@ impl Wire {
                 Presence::Watched if self.input.is_empty() => Box::pin(self.watch()).await?,
                 _ => outbox.unless_cut(outbox.changed()).await?,
             }
+            self.slot.outbox.finish_list().await;
             self.flush().await?;
             if self.slot.outbox.state.borrow().response.is_done() {
                 return Ok(());
