@@ -38,7 +38,7 @@ impl fmt::Display for Mechanism {
     }
 }
 
-/// What a server cannot see. Every path is absolute, and only a file's last part may be a link.
+/// What a server cannot see. Every path is absolute, and no folder's has a link in it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Confinement {
     pub mechanism: Mechanism,

@@ -232,3 +232,17 @@ fn a_client_that_closes_its_sending_side_still_gets_its_reply() {
     connection.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
     assert_eq!(connection.response().value(), "done");
 }
+
+#[test]
+fn at_the_connection_limit_old_idle_connections_go_before_new_ones() {
+    let gateway = with_limits(&["--max-connections", "8"]);
+    let session = gateway.operator();
+    let _idle: Vec<_> = (0..16)
+        .map(|_| gateway.connect().send("GET /healthz HTTP/1.1\r\n\r\n").response())
+        .collect();
+    // Age is told in ticks of a quarter of a second.
+    std::thread::sleep(Duration::from_secs(1));
+    for newcomer in [(); 8].map(|()| gateway.connect()) {
+        assert_eq!(newcomer.send(session.framed(&echo("in"))).response().value(), "in");
+    }
+}

@@ -157,3 +157,24 @@ fn a_configuration_behind_a_link_stays_hidden_when_the_link_is_changed() {
     gateway.save_config(SECRET);
     eventually("a file in its place is hidden", || !reveals(&session, &link));
 }
+
+#[test]
+fn an_env_file_behind_a_linked_folder_stays_hidden_when_the_link_is_changed() {
+    if skip_without_namespaces() {
+        return;
+    }
+    let home = tempfile::tempdir().unwrap();
+    let current = home.path().join("current");
+    for version in ["v1", "v2"] {
+        fs::create_dir(home.path().join(version)).unwrap();
+        fs::write(home.path().join(version).join(".env"), format!("TOKEN={SECRET}")).unwrap();
+    }
+    std::os::unix::fs::symlink("v1", &current).unwrap();
+    let servers =
+        json!({ "fake": fake(json!({})), "other": fake(json!({ "envFile": "current/.env" })) });
+    let gateway = Setup::default().start_in(home, servers);
+    let session = gateway.operator();
+    fs::remove_file(&current).unwrap();
+    std::os::unix::fs::symlink("v2", &current).unwrap();
+    eventually("the new file is hidden", || !reveals(&session, current.join(".env")));
+}

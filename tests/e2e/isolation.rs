@@ -144,3 +144,16 @@ fn a_trial_takes_no_place_from_a_caller() {
     gateway.operator().assert_works();
     eventually("the trial has worked too", || gateway.status("fake")["tools"].is_number());
 }
+
+#[test]
+fn a_client_that_gives_up_on_a_slow_start_frees_its_place() {
+    let gateway =
+        Gateway::with_fake(json!({ "isolation": "session", "env": { "SILENT_MS": "1000000" } }));
+    let client = gateway.client("fake", &gateway.create_key(&["impatient"]));
+    let hello = r#"{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-11-25"}}"#;
+    let connection = client.raw(client.framed(hello) + "\r\n");
+    let has_instance = || gateway.status("fake").to_string().contains("impatient");
+    eventually("its instance starts", has_instance);
+    drop(connection);
+    eventually("its instance stops", || !has_instance());
+}

@@ -202,7 +202,7 @@ fn clients_that_vanish_leave_no_process_connection_or_memory_behind() {
 #[test]
 fn new_sessions_do_not_renew_the_budget_of_a_server_that_cannot_start() {
     let gateway = Gateway::start(
-        json!({ "crashing": { "command": "false", "isolation": "session", "max_restarts": 1 } }),
+        json!({ "crashing": { "command": "head", "args": ["-c", "1"], "isolation": "session", "max_restarts": 1 } }),
     );
     let starts = || gateway.run(&["logs", "crashing"]).unwrap().matches("gateway: started").count();
     eventually("the trial has failed", || gateway.stderr().contains("crashing: failed"));

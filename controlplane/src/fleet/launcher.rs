@@ -1,6 +1,7 @@
 //! Starts an instance's shim: with its own folders, a clean environment, and the gateway's files
 //! out of sight.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -125,17 +126,18 @@ impl Launcher {
     }
 
     fn spawn(&self, folders: &Folders, secret_files: &[PathBuf]) -> io::Result<Shim> {
-        let secret_files = secret_files.iter().filter_map(|file| file.canonicalize().ok());
+        // Each file by its name too, since a link on the way may be pointed elsewhere.
+        let secret_files =
+            secret_files.iter().filter_map(|file| Some([file.canonicalize().ok()?, file.clone()]));
+        let configuration = self
+            .hidden_file
+            .iter()
+            .flat_map(|file| file.locations().into_iter().chain([file.named.clone()]));
+        let hidden_files: BTreeSet<_> = configuration.chain(secret_files.flatten()).collect();
         let confinement = self.mechanism.map(|mechanism| Confinement {
             mechanism,
             hidden_folders: self.hidden_folder.iter().flat_map(Tracked::locations).collect(),
-            hidden_files: self
-                .hidden_file
-                .iter()
-                .flat_map(Tracked::locations)
-                .chain(self.hidden_file.iter().filter_map(Tracked::entry))
-                .chain(secret_files)
-                .collect(),
+            hidden_files: Vec::from_iter(hidden_files),
             own_folders: own_folders(folders).cloned().collect(),
         });
         let (socket, theirs) = wire::socket_pair()?;
@@ -175,11 +177,6 @@ impl Tracked {
         );
         let parent = parent.map_err(io::Error::from).map_err(&failed)?.into();
         Ok(Self { named: std::path::absolute(path).map_err(&failed)?, parent, resolved })
-    }
-
-    /// The name itself, even if that is a link, which may be pointed elsewhere or replaced.
-    fn entry(&self) -> Option<PathBuf> {
-        Some(self.named.parent()?.canonicalize().ok()?.join(self.named.file_name()?))
     }
 
     /// Where it is now, and what its name leads to now.

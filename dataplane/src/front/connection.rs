@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use toolquay_protocol::Message;
 
-use super::admission::{Admitted, Intent};
+use super::admission::Admitted;
 use super::exchange::Exchange;
 use super::judge::{Judge, Request};
 use super::outbox::Awaiting;
@@ -55,7 +55,9 @@ async fn serve_requests(wire: &mut Wire) -> Stop {
         if let Err(stop) = serve_request(wire, &mut judge, idle_until).await {
             return stop;
         }
-        idle_until = wire.slot.worker.now() + idle_timeout;
+        let now = wire.slot.worker.now();
+        wire.slot.outbox.free_since.set(now);
+        idle_until = now + idle_timeout;
     }
 }
 
@@ -77,7 +79,6 @@ async fn serve_request(
         _ => None,
     };
     let used = whole.map(|body| head_size + body.len());
-    let is_endless = admitted.as_ref().is_some_and(|admitted| admitted.intent == Intent::Listen);
 
     let exchange = match (admitted, whole) {
         (Some(admitted), Some(body)) => {
@@ -92,7 +93,7 @@ async fn serve_request(
     };
     wire.consume(used.unwrap_or_default());
 
-    let written = wire.respond(is_endless).await;
+    let written = wire.respond(exchange.as_ref().and_then(Exchange::grace_after_hang_up)).await;
     if let Some(exchange) = exchange {
         exchange.close(&wire.slot, written.is_ok());
     }

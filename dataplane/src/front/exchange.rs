@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::rc::Rc;
+use std::time::Duration;
 
 use toolquay_config::random_bytes;
 use toolquay_protocol::{Hello, Kind, Message, Method, Rejected, RpcError};
@@ -15,11 +16,14 @@ use crate::http::{Refusal, Status};
 use crate::mail::{Action, Address, Call};
 use crate::routes::Server;
 
+const HANDSHAKE_GRACE: Duration = Duration::from_secs(5);
+
 /// A call whose events are on their way to a slot.
 pub struct Exchange {
     pub server: Rc<Server>,
     pub client: Client,
     recipient: Recipient<Address>,
+    intent: Intent,
     opens_session: bool,
 }
 
@@ -90,9 +94,25 @@ impl Exchange {
 
     fn open(slot: &Slot, admitted: Admitted, client: Client, action: Action) -> Self {
         let recipient = Recipient { address: slot.new_address(), streams: admitted.streams };
-        let exchange = Self { server: admitted.server, client, recipient, opens_session: false };
+        let exchange = Self {
+            server: admitted.server,
+            client,
+            recipient,
+            intent: admitted.intent,
+            opens_session: false,
+        };
         exchange.call(slot, action);
         exchange
+    }
+
+    /// How long to go on once the client has closed its side. A call ends by itself.
+    pub fn grace_after_hang_up(&self) -> Option<Duration> {
+        match self.intent {
+            Intent::Listen => Some(Duration::ZERO),
+            // It may be keeping a process of its own waiting, which nobody will use.
+            _ if self.opens_session => Some(HANDSHAKE_GRACE),
+            _ => None,
+        }
     }
 
     /// Tells the home worker of whatever it would otherwise hold on to.

@@ -42,8 +42,8 @@ pub enum Presence {
     /// Most calls end before it is worth a system call to find out.
     Assumed,
     Watched,
-    /// It has closed its side. It may still be reading, as `nc` does.
-    HungUp,
+    /// It has closed its side, though it may still be reading, as `nc` does. Holds when to give up.
+    HungUp(Option<Instant>),
 }
 
 /// The connection is to be given up.
@@ -52,6 +52,8 @@ pub struct Cut;
 pub struct Outbox {
     pub awaiting: Cell<Awaiting>,
     pub presence: Cell<Presence>,
+    /// When the connection opened, or its last response ended.
+    pub free_since: Cell<Instant>,
     pub state: RefCell<State>,
     cut: Cell<bool>,
     task: Waker,
@@ -80,7 +82,7 @@ pub struct Current {
 
 impl Outbox {
     /// For the calling task.
-    pub async fn new(lease: Lease, awaiting: Awaiting) -> Self {
+    pub async fn new(lease: Lease, now: Instant) -> Self {
         let state = State {
             response: Response::default(),
             exchange: Current::default(),
@@ -88,7 +90,8 @@ impl Outbox {
             writing: 0,
         };
         Self {
-            awaiting: Cell::new(awaiting),
+            awaiting: Cell::new(Awaiting::Server(now)),
+            free_since: Cell::new(now),
             presence: Cell::new(Presence::Assumed),
             state: RefCell::new(state),
             cut: Cell::new(false),
@@ -169,6 +172,9 @@ impl Outbox {
             | Awaiting::Transfer(deadline)
                 if deadline <= now =>
             {
+                self.cut()
+            }
+            Awaiting::Server(_) if matches!(self.presence.get(), Presence::HungUp(Some(deadline)) if deadline <= now) => {
                 self.cut()
             }
             Awaiting::Server(since) => {

@@ -48,19 +48,19 @@ impl Slots {
         self.entries.borrow().iter().for_each(|(_, entry)| entry.outbox.tick(now));
     }
 
-    /// Closes a connection whose client has hung up or has no request under way, so that silent
-    /// clients cannot keep others out. Returns whether there was one.
+    /// Closes the stalest connection whose client has hung up or has no request under way, so
+    /// that silent clients cannot keep others out. Returns whether there was one.
     pub fn evict_one(&self) -> bool {
         let mut entries = self.entries.borrow_mut();
         let seated = entries.iter_mut().map(|(_, entry)| entry).filter(|entry| entry.is_seated);
-        let candidates = seated.filter_map(|entry| match entry.outbox.awaiting.get() {
-            Awaiting::Request(deadline) | Awaiting::Head(deadline) => Some((deadline, entry)),
-            Awaiting::Server(since) if entry.outbox.presence.get() == Presence::HungUp => {
-                Some((since, entry))
-            }
-            _ => None,
+        let candidates = seated.filter(|Entry { outbox, .. }| match outbox.awaiting.get() {
+            Awaiting::Request(_) | Awaiting::Head(_) => true,
+            Awaiting::Server(_) => matches!(outbox.presence.get(), Presence::HungUp(_)),
+            Awaiting::Transfer(_) | Awaiting::Trial => false,
         });
-        let Some((_, entry)) = candidates.min_by_key(|(time, _)| *time) else { return false };
+        let Some(entry) = candidates.min_by_key(|entry| entry.outbox.free_since.get()) else {
+            return false;
+        };
         entry.is_seated = false;
         entry.outbox.cut();
         self.seated.update(|seated| seated - 1);
@@ -88,8 +88,7 @@ pub struct Slot {
 
 impl Slot {
     pub async fn open(worker: Rc<Worker>) -> Self {
-        let outbox =
-            Rc::new(Outbox::new(worker.budget.lease(), Awaiting::Server(worker.now())).await);
+        let outbox = Rc::new(Outbox::new(worker.budget.lease(), worker.now()).await);
         let entry = Entry { outbox: Rc::clone(&outbox), is_seated: false };
         let index = worker.slots.entries.borrow_mut().insert(entry);
         Self { worker, outbox, index }

@@ -151,16 +151,17 @@ impl Wire {
         }
     }
 
-    /// Writes each event as it comes, until the response is complete. One that `is_endless` ends
-    /// when the client hangs up.
-    pub async fn respond(&mut self, is_endless: bool) -> Result<(), Cut> {
+    /// Writes each event as it comes, until the response is complete. If the client hangs up,
+    /// it is given up on after `grace`, if there is one.
+    pub async fn respond(&mut self, grace: Option<Duration>) -> Result<(), Cut> {
         self.slot.outbox.presence.set(Presence::Assumed);
         loop {
             let outbox = &self.slot.outbox;
             outbox.awaiting.set(Awaiting::Server(self.slot.worker.now()));
             match outbox.presence.get() {
-                Presence::HungUp if is_endless => return Err(Cut),
-                Presence::Watched if self.input.is_empty() => Box::pin(self.watch()).await?,
+                Presence::Watched if self.input.len() < KEPT_BYTES => {
+                    Box::pin(self.watch(grace)).await?
+                }
                 _ => outbox.unless_cut(outbox.changed()).await?,
             }
             self.slot.outbox.finish_list().await;
@@ -172,7 +173,7 @@ impl Wire {
     }
 
     /// Waits for an event, or for the client to hang up or to send its next request.
-    async fn watch(&mut self) -> Result<(), Cut> {
+    async fn watch(&mut self, grace: Option<Duration>) -> Result<(), Cut> {
         let outbox = &self.slot.outbox;
         let is_readable = {
             let (changed, readable) = (pin!(outbox.changed()), pin!(self.stream.readable()));
@@ -181,7 +182,7 @@ impl Wire {
         if is_readable {
             self.input.reserve(MIN_READ_BYTES);
             if outbox.unless_cut(self.stream.read(&mut self.input)).await?.map_err(|_| Cut)? == 0 {
-                outbox.presence.set(Presence::HungUp);
+                outbox.presence.set(Presence::HungUp(grace.map(|grace| Instant::now() + grace)));
             }
         }
         Ok(())

@@ -105,7 +105,7 @@ impl Hosted {
         let vacant = Tenant { session: None, ..tenant };
         let is_unused =
             !is_trial && !instance.is_claimed.get() && !self.instances.contains_key(&vacant);
-        if is_unused && instance.mux.borrow_mut().forget_client_if_down() {
+        if is_unused && instance.mux.borrow().is_down() {
             self.instances.remove(&tenant);
             self.instances.insert(vacant, Rc::clone(instance));
         } else {
@@ -132,20 +132,23 @@ impl Hosted {
                 !mux.is_asleep() || mux.has_listeners()
             });
         }
+        if !self.instances.contains_key(&tenant)
+            && let Some(vacant) = self.instances.remove(&Tenant { session: None, ..tenant })
+        {
+            if vacant.mux.borrow_mut().hand_over(client.hello.capabilities) {
+                self.instances.insert(tenant, vacant);
+            } else {
+                vacant.sleep(worker, "was stopped");
+            }
+        }
         let instance = self.instance(worker, tenant);
         let joined = instance.drive(worker, |mux, out| mux.join(client, worker.now(), out));
         joined.map(|()| instance).map_err(|error| Refusal { status: Status::Unavailable, error })
     }
 
     fn instance(&mut self, worker: &Worker, tenant: Tenant) -> Rc<Instance> {
-        if let Some(instance) = self.instances.get(&tenant) {
-            return Rc::clone(instance);
-        }
-        let vacant = self.instances.remove(&Tenant { session: None, ..tenant });
-        let instance = vacant
-            .unwrap_or_else(|| Instance::new(&self.server.route, tenant.caller, worker.now()));
-        self.instances.insert(tenant, Rc::clone(&instance));
-        instance
+        let new = || Instance::new(&self.server.route, tenant.caller, worker.now());
+        Rc::clone(self.instances.entry(tenant).or_insert_with(new))
     }
 
     pub fn wake(&mut self, worker: &Rc<Worker>, caller: Caller) {
@@ -188,8 +191,11 @@ impl Hosted {
     pub fn tick(&mut self, worker: &Worker, now: Instant) {
         self.expel_lapsed_callers(worker);
         let idle_limit = self.server.route.policy.idle;
-        self.instances.retain(|tenant, instance| {
-            let is_unclaimed = tenant.session.is_some() && !instance.is_claimed.get();
+        let is_per_session = self.server.route.policy.isolation == Isolation::Session;
+        self.instances.retain(|_, instance| {
+            let is_unclaimed = is_per_session
+                && !instance.is_claimed.get()
+                && instance.mux.borrow().greeting().is_some();
             let idle_limit =
                 idle_limit.into_iter().chain(is_unclaimed.then_some(CLAIM_TIMEOUT)).min();
             instance.drive(worker, |mux, out| mux.tick(now, out));

@@ -151,7 +151,10 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             }
             // Every session here is one caller's, and so is all that the process has to say.
             Owner::Nobody if self.isolation != Isolation::Shared => {
-                self.sessions.by_id.values().for_each(|session| offer(session, None));
+                let sessions = self.sessions.by_id.iter();
+                let may_own =
+                    sessions.filter(|(id, _)| self.withdrawn.keys().all(|other| other == *id));
+                may_own.for_each(|(_, session)| offer(session, None));
             }
             Owner::Nobody | Owner::Unknown => {}
         }

@@ -106,12 +106,19 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         }
     }
 
-    /// If the process is down, leaves it to the next client to decide what it may ask, and
-    /// returns true.
-    pub fn forget_client_if_down(&mut self) -> bool {
-        let is_down = matches!(self.phase, Phase::Down { .. });
-        self.declared = self.declared.filter(|_| !is_down);
-        is_down
+    pub fn is_down(&self) -> bool {
+        matches!(self.phase, Phase::Down { .. })
+    }
+
+    /// Readies an instance that nobody has used for another client. Returns false if its process
+    /// has been told of a different client.
+    pub fn hand_over(&mut self, capabilities: ClientCapabilities) -> bool {
+        match self.phase {
+            Phase::Ready(_) => return false,
+            Phase::Greeting { .. } => return self.declared == Some(capabilities),
+            _ => self.declared = None,
+        }
+        true
     }
 
     /// The patience that a new call has left after any back-off under way.

@@ -18,6 +18,8 @@ use super::{Client, Event, Multiplexer, Outputs, Served, SessionId};
 const MAX_SESSIONS: usize = 32_768;
 /// For each caller, so that one cannot use up another's.
 const MAX_SUBSCRIPTIONS: usize = 4096;
+/// Keyless clients are all one caller.
+const MAX_SUBSCRIPTIONS_OF_SESSION: usize = 1024;
 const MAX_URI_BYTES: usize = 4096;
 /// How long a silent session is remembered, if it has set nothing and if it has.
 const BLANK_LIFETIME: Duration = Duration::from_secs(30);
@@ -69,11 +71,12 @@ impl<A> Sessions<A> {
             return Err(RpcError::new(Code::InvalidParams, text));
         }
         let held = self.subscriptions.entry(session.caller).or_default();
-        if *held >= MAX_SUBSCRIPTIONS {
-            return Err(RpcError::new(
-                Code::Busy,
-                format!("a caller may have at most {MAX_SUBSCRIPTIONS} subscriptions"),
-            ));
+        if *held >= MAX_SUBSCRIPTIONS || session.subscriptions.len() >= MAX_SUBSCRIPTIONS_OF_SESSION
+        {
+            let text = format!(
+                "a session may have {MAX_SUBSCRIPTIONS_OF_SESSION} subscriptions, and a caller {MAX_SUBSCRIPTIONS}"
+            );
+            return Err(RpcError::new(Code::Busy, text));
         }
         *held += 1;
         let entry = self.subscribers.entry(uri.into());
