@@ -94,7 +94,8 @@ impl Instance {
             tokio::select! {
                 ended = &mut notices => return ended.map(|()| false),
                 changed = control.changed() => match changed {
-                    Ok(()) => wire::send(socket.as_fd(), &EndRun { run: *control.borrow() }, &[])?,
+                    // If the shim is gone, its notices are about to end.
+                    Ok(()) => drop(wire::send(socket.as_fd(), &EndRun { run: *control.borrow() }, &[])),
                     Err(_) => break,
                 },
             }

@@ -4,7 +4,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-use rustix::io::retry_on_intr;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
@@ -72,10 +72,11 @@ pub fn send(
 /// `None` once the other side has closed.
 pub fn receive<T: DeserializeOwned>(socket: BorrowedFd) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
     let peek = RecvFlags::PEEK | RecvFlags::TRUNC;
-    let (_, size) = retry_on_intr(|| rustix::net::recv(socket, &mut [0_u8; 0], peek))?;
-    if size == 0 {
-        return Ok(None);
-    }
+    let size = match retry_on_intr(|| rustix::net::recv(socket, &mut [0_u8; 0], peek)) {
+        // A reset means that it closed with a packet unread.
+        Ok((_, 0)) | Err(Errno::CONNRESET) => return Ok(None),
+        peeked => peeked?.1,
+    };
     let mut packet = vec![0; size];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
