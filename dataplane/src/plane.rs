@@ -10,10 +10,10 @@ use std::{io, thread};
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, Abortable};
 use rustix::net::sockopt;
-use rustix::thread::CpuSet;
 use toolquay_config::link::{DataEnd, Order, Report};
 use toolquay_config::{HostPolicy, Limits};
 
+use crate::cores;
 use crate::mail::{Inboxes, Mail, WhenAllDone};
 use crate::runtime::{self, Driver, Helpers, Listener, Runtime};
 use crate::worker::Worker;
@@ -74,15 +74,11 @@ pub fn start(listener: TcpListener, options: &Options, link: DataEnd) -> io::Res
 
 /// One core for each worker if the numbers match. Otherwise the scheduler knows better.
 fn cores_to_pin(workers: usize) -> Vec<usize> {
-    let allowed = rustix::thread::sched_getaffinity(None).unwrap_or_default();
-    let cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)).collect();
-    if cores.len() == workers { cores } else { Vec::new() }
+    cores::allowed().ok().filter(|cores| cores.len() == workers).unwrap_or_default()
 }
 
 fn pin_to(core: usize) {
-    let mut only = CpuSet::new();
-    only.set(core);
-    if let Err(error) = rustix::thread::sched_setaffinity(None, &only) {
+    if let Err(error) = cores::pin(None, core) {
         tracing::warn!("cannot pin a worker to core {core}: {error}");
     }
 }

@@ -25,14 +25,8 @@ impl Id {
     }
 
     pub fn as_number(&self) -> Option<u64> {
-        number(&self.0)
+        str::from_utf8(&self.0).ok()?.parse().ok()
     }
-}
-
-pub(crate) fn number(json: &[u8]) -> Option<u64> {
-    json.iter().try_fold(0_u64, |sum, digit| {
-        sum.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?.into())
-    })
 }
 
 impl From<u64> for Id {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::Deserialize;
 
 use crate::envelope::{Envelope, Field};
-use crate::{Code, Feature, Id, Level, Method, Outline, RpcError, Splice, id, members};
+use crate::{Code, Feature, Id, Level, Method, Outline, RpcError, Splice, members};
 
 /// What a message is, by JSON-RPC's rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,11 +124,6 @@ impl<'a> Message<'a> {
     #[inline]
     pub fn id(&self) -> Option<Id> {
         Id::from_json(self.raw(Field::Id)?)
-    }
-
-    /// The id, if it is one that the gateway could have made.
-    pub fn numeric_id(&self) -> Option<u64> {
-        id::number(self.raw(Field::Id)?)
     }
 
     /// The method as its sender named it. This reads the message again.

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Gateway, Refuse, Setup, assert_has, call_body, eventually, fake, peer};
+use crate::support::{
+    Gateway, Refuse, Session, Setup, assert_has, call_body, eventually, fake, peer,
+};
 
 #[test]
 fn overlapping_calls_with_one_id_and_token_each_get_their_own() {
@@ -208,11 +210,17 @@ fn a_question_reaches_the_caller_at_once_and_only_their_answer_returns() {
     assert_eq!(call.value()["result"]["from"], "the one asked");
 }
 
+/// Both on one caller's instance.
+fn two_sampling_sessions() -> (Gateway, [Session; 2]) {
+    let gateway = Gateway::with_fake(json!({}));
+    let sessions = [(); 2]
+        .map(|()| gateway.client("fake", &gateway.key).initialize(json!({ "sampling": {} })));
+    (gateway, sessions)
+}
+
 #[test]
 fn a_question_with_two_clients_in_flight_fails_instead_of_being_guessed() {
-    let gateway = Gateway::with_fake(json!({}));
-    let [first, second] = [(); 2]
-        .map(|()| gateway.client("fake", &gateway.key).initialize(json!({ "sampling": {} })));
+    let (_gateway, [first, second]) = two_sampling_sessions();
     let _other = second.call("hold", json!({}));
     assert_has(
         &first.value("ask", json!({ "method": "sampling/createMessage" }))["error"],
@@ -311,9 +319,7 @@ fn keyless_clients_are_strangers_to_each_other() {
 
 #[test]
 fn a_question_just_after_another_sessions_cancellation_is_not_guessed() {
-    let gateway = Gateway::with_fake(json!({}));
-    let [first, second] = [(); 2]
-        .map(|()| gateway.client("fake", &gateway.key).initialize(json!({ "sampling": {} })));
+    let (_gateway, [first, second]) = two_sampling_sessions();
     let _cancelled = first.call("hold", json!({}));
     first.tell(json!({ "method": "notifications/cancelled", "params": { "requestId": 1 } }));
     let ask = || second.call("ask", json!({ "method": "sampling/createMessage" }));

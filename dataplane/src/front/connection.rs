@@ -1,7 +1,7 @@
 //! One HTTP/1.1 connection: a request, its response, then the next.
 //!
-//! Nothing is read while a response is due, so a client can have only one request's worth of
-//! memory here, and pipelined responses are in order.
+//! The next request is not begun while a response is due, so a client can have little more than
+//! one request's worth of memory here, and pipelined responses are in order.
 
 use std::borrow::Cow;
 use std::os::fd::OwnedFd;
@@ -18,7 +18,7 @@ use super::slots::Slot;
 use super::wire::{Stop, Wire};
 use crate::buffers::{self, LARGE_BYTES};
 use crate::http::{Framing, Manner, Refusal, Status};
-use crate::runtime::{self, Socket};
+use crate::runtime::{self, Stream, StreamKind};
 use crate::worker::Worker;
 
 /// How many client timeouts a connection may sit between requests. By default that is longer
@@ -28,7 +28,7 @@ const IDLE_TIMEOUTS: u32 = 6;
 pub fn serve(worker: &Rc<Worker>, socket: OwnedFd) {
     let worker = Rc::clone(worker);
     runtime::spawn(async move {
-        let Ok(stream) = Socket::new(socket) else { return };
+        let Ok(stream) = Stream::new(socket, StreamKind::Socket) else { return };
         let mut wire = Wire::new(Slot::open(worker).await, stream);
         let stop = if wire.slot.take_seat() {
             serve_requests(&mut wire).await

@@ -23,8 +23,14 @@ pub struct Exchange {
     pub server: Rc<Server>,
     pub client: Client,
     recipient: Recipient<Address>,
-    intent: Intent,
-    opens_session: bool,
+    purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Handshake,
+    Listen,
+    Other,
 }
 
 impl Exchange {
@@ -55,7 +61,9 @@ impl Exchange {
 
     fn act(slot: &Slot, admitted: Admitted, action: Action) -> Result<Self, Refusal> {
         let client = admitted.client?;
-        Ok(Self::open(slot, admitted, client, action))
+        let purpose =
+            if matches!(action, Action::Listen) { Purpose::Listen } else { Purpose::Other };
+        Ok(Self::open(slot, admitted, client, purpose, action))
     }
 
     fn forward(
@@ -89,35 +97,38 @@ impl Exchange {
         let (permitted, filter) =
             Permitted::check(message, admitted.key.as_deref(), &admitted.server).map_err(deny)?;
         slot.outbox.state.borrow_mut().exchange.filter = filter;
-        Ok(Self { opens_session, ..Self::open(slot, admitted, client, Action::Send(permitted)) })
+        let purpose = if opens_session { Purpose::Handshake } else { Purpose::Other };
+        Ok(Self::open(slot, admitted, client, purpose, Action::Send(permitted)))
     }
 
-    fn open(slot: &Slot, admitted: Admitted, client: Client, action: Action) -> Self {
+    fn open(
+        slot: &Slot,
+        admitted: Admitted,
+        client: Client,
+        purpose: Purpose,
+        action: Action,
+    ) -> Self {
         let recipient = Recipient { address: slot.new_address(), streams: admitted.streams };
-        let exchange = Self {
-            server: admitted.server,
-            client,
-            recipient,
-            intent: admitted.intent,
-            opens_session: false,
-        };
+        let exchange = Self { server: admitted.server, client, recipient, purpose };
         exchange.call(slot, action);
         exchange
     }
 
     /// How long to go on once the client has closed its side. A call ends by itself.
     pub fn grace_after_hang_up(&self) -> Option<Duration> {
-        match self.intent {
-            Intent::Listen => Some(Duration::ZERO),
+        match self.purpose {
+            Purpose::Listen => Some(Duration::ZERO),
             // It may be keeping a process of its own waiting, which nobody will use.
-            _ if self.opens_session => Some(HANDSHAKE_GRACE),
-            _ => None,
+            Purpose::Handshake => Some(HANDSHAKE_GRACE),
+            Purpose::Other => None,
         }
     }
 
     /// Tells the home worker of whatever it would otherwise hold on to.
     pub fn close(&self, slot: &Slot, was_written: bool) {
-        if self.opens_session && !(was_written && slot.outbox.state.borrow().exchange.succeeded) {
+        if self.purpose == Purpose::Handshake
+            && !(was_written && slot.outbox.state.borrow().exchange.succeeded)
+        {
             // Nobody has the session's id, so nobody else could end it.
             self.call(slot, Action::EndSession);
         } else if !was_written {

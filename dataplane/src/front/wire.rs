@@ -9,7 +9,7 @@ use super::outbox::{Awaiting, Cut, Presence};
 use super::slots::Slot;
 use crate::buffers::{Lease, SMALL_BYTES};
 use crate::http::{Chunked, Framing, Refusal, Status};
-use crate::runtime::Socket;
+use crate::runtime::Stream;
 
 /// The least room offered to a read. Most requests fit.
 const MIN_READ_BYTES: usize = 1024;
@@ -43,11 +43,11 @@ pub struct Wire {
     /// Received and not yet used.
     pub input: Vec<u8>,
     output: Vec<u8>,
-    stream: Socket,
+    stream: Stream,
 }
 
 impl Wire {
-    pub fn new(slot: Slot, stream: Socket) -> Self {
+    pub fn new(slot: Slot, stream: Stream) -> Self {
         Self { slot, input: Vec::new(), output: Vec::new(), stream }
     }
 

@@ -17,7 +17,7 @@ use toolquay_stdio_adapter::{Line, Lines};
 
 use super::instance::Instance;
 use crate::buffers::{self, LARGE_BYTES};
-use crate::runtime::{self, Pipe};
+use crate::runtime::{self, Stream, StreamKind};
 use crate::worker::Worker;
 
 /// Waking a server is the dearest step of a call after the reply's `send`. So while requests keep
@@ -100,7 +100,7 @@ async fn long_after_exit(changes: &flume::Receiver<Lifecycle>) {
 /// Returns at the end of the server's output.
 async fn read(worker: &Worker, instance: &Instance, stdout: OwnedFd) -> io::Result<()> {
     let limit = worker.options.limits.message_bytes;
-    let mut stream = Pipe::new(stdout)?;
+    let mut stream = Stream::new(stdout, StreamKind::Pipe)?;
     let mut lines = Lines::new(LARGE_BYTES, limit);
     loop {
         let mut buffer = lines.lend();
@@ -140,7 +140,7 @@ async fn write(worker: &Worker, instance: &Instance, stdin: OwnedFd) {
 }
 
 async fn write_batches(instance: &Instance, stdin: OwnedFd) -> io::Result<()> {
-    let mut stream = Pipe::new(stdin)?;
+    let mut stream = Stream::new(stdin, StreamKind::Pipe)?;
     let mut batch = Vec::new();
     loop {
         instance.wait_for_outgoing().await;

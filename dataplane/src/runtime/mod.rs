@@ -11,7 +11,7 @@ use monoio::time::TimeDriver;
 pub use monoio::time::sleep;
 use monoio::{IoUringDriver, LegacyDriver, RuntimeBuilder};
 
-pub use self::stream::{Listener, Pipe, Socket};
+pub use self::stream::{Listener, Stream, StreamKind};
 
 const RING_ENTRIES: u32 = 1024;
 

@@ -36,113 +36,102 @@ impl Listener {
     }
 }
 
-pub struct Socket(TcpStream, Fairness);
+pub struct Stream {
+    /// monoio has no type for a pipe, but its TCP stream's `readv` and `writev` suit any descriptor.
+    io: TcpStream,
+    kind: StreamKind,
+    /// Reads in a row that did not wait.
+    eager_reads: u8,
+}
 
-impl Socket {
-    pub fn new(socket: OwnedFd) -> io::Result<Self> {
-        Ok(Self(register(socket)?, Fairness(0)))
+#[derive(Clone, Copy)]
+pub enum StreamKind {
+    Socket,
+    Pipe,
+}
+
+impl Stream {
+    pub fn new(descriptor: OwnedFd, kind: StreamKind) -> io::Result<Self> {
+        if monoio::utils::is_legacy() {
+            rustix::io::ioctl_fionbio(&descriptor, true)?;
+        }
+        Ok(Self { io: TcpStream::from_std(descriptor.into())?, kind, eager_reads: 0 })
     }
 
     /// Appends to `buffer`, within its capacity. Returns 0 at the end of the stream.
     pub async fn read(&mut self, buffer: &mut Vec<u8>) -> io::Result<usize> {
-        self.1.wait_for_turn().await;
+        let Self { io, kind, eager_reads } = self;
+        // Under epoll, a stream that is always ready would never let another task run.
+        if *eager_reads == MAX_EAGER_READS {
+            *eager_reads = 0;
+            Box::pin(super::sleep(Duration::from_millis(1))).await;
+        }
+        *eager_reads += 1;
         let room = capped(buffer.len()..buffer.capacity());
-        let (result, slice) = self.1.watch(self.0.read(mem::take(buffer).slice_mut(room))).await;
-        *buffer = slice.into_inner();
-        result
+        let mut read = pin!(async {
+            let (result, filled) = match kind {
+                StreamKind::Socket => {
+                    let (result, slice) = io.read(mem::take(buffer).slice_mut(room)).await;
+                    (result, slice.into_inner())
+                }
+                StreamKind::Pipe => {
+                    let (result, vector) = io.readv(Vector::new(mem::take(buffer), room)).await;
+                    (result, vector.buffer)
+                }
+            };
+            *buffer = filled;
+            result
+        });
+        poll_fn(|context| {
+            let poll = read.as_mut().poll(context);
+            if poll.is_pending() {
+                *eager_reads = 0;
+            }
+            poll
+        })
+        .await
     }
 
     /// Writes some of `buffer[from..]`, and says how much.
     pub async fn write(&mut self, buffer: &mut Vec<u8>, from: usize) -> io::Result<usize> {
-        let part = capped(from..buffer.len());
-        let (result, slice) = self.0.write(mem::take(buffer).slice(part)).await;
-        *buffer = slice.into_inner();
+        let part = capped(from.min(buffer.len())..buffer.len());
+        let (result, whole) = match self.kind {
+            StreamKind::Socket => {
+                let (result, slice) = self.io.write(mem::take(buffer).slice(part)).await;
+                (result, slice.into_inner())
+            }
+            StreamKind::Pipe => {
+                let (result, vector) = self.io.writev(Vector::new(mem::take(buffer), part)).await;
+                (result, vector.buffer)
+            }
+        };
+        *buffer = whole;
         result
     }
 
     /// Waits for bytes or the end of the stream. Unlike a read, this is safe to drop.
     pub async fn readable(&self) {
         // An error shows again in the read that follows.
-        let _ = self.0.readable(false).await;
+        let _ = self.io.readable(false).await;
+    }
+
+    /// Takes the worker once through the kernel, which hands it whatever has arrived meanwhile.
+    /// It waits for nothing but room to write.
+    pub async fn collect_arrivals(&self) {
+        // Under epoll this would be a system call that lets no other task run.
+        if !monoio::utils::is_legacy() {
+            let _ = self.io.writable(false).await;
+        }
     }
 
     pub async fn finish_writing(&mut self) {
         // It fails only if the peer is already gone.
-        let _ = self.0.shutdown().await;
+        let _ = self.io.shutdown().await;
     }
-}
-
-/// monoio has no type for a pipe, but its stream's `readv` and `writev` suit any descriptor.
-pub struct Pipe(TcpStream, Fairness);
-
-impl Pipe {
-    pub fn new(end: OwnedFd) -> io::Result<Self> {
-        Ok(Self(register(end)?, Fairness(0)))
-    }
-
-    /// As [`Socket::read`].
-    pub async fn read(&mut self, buffer: &mut Vec<u8>) -> io::Result<usize> {
-        self.1.wait_for_turn().await;
-        let room = capped(buffer.len()..buffer.capacity());
-        let (result, vector) =
-            self.1.watch(self.0.readv(Vector::new(mem::take(buffer), room))).await;
-        *buffer = vector.buffer;
-        result
-    }
-
-    /// Takes the worker once through the kernel, which hands it whatever has arrived meanwhile.
-    /// It waits for nothing but room in the pipe.
-    pub async fn collect_arrivals(&self) {
-        // Under epoll this would be a system call that lets no other task run.
-        if !monoio::utils::is_legacy() {
-            let _ = self.0.writable(false).await;
-        }
-    }
-
-    /// As [`Socket::write`].
-    pub async fn write(&mut self, buffer: &mut Vec<u8>, from: usize) -> io::Result<usize> {
-        let part = capped(from.min(buffer.len())..buffer.len());
-        let (result, vector) = self.0.writev(Vector::new(mem::take(buffer), part)).await;
-        *buffer = vector.buffer;
-        result
-    }
-}
-
-fn register(descriptor: OwnedFd) -> io::Result<TcpStream> {
-    if monoio::utils::is_legacy() {
-        rustix::io::ioctl_fionbio(&descriptor, true)?;
-    }
-    TcpStream::from_std(descriptor.into())
 }
 
 fn capped(range: Range<usize>) -> Range<usize> {
     range.start..range.end.min(range.start + MAX_TRANSFER_BYTES)
-}
-
-/// Counts the reads in a row that did not wait. Under epoll, a stream that is always ready would
-/// otherwise never let another task run.
-struct Fairness(u8);
-
-impl Fairness {
-    async fn wait_for_turn(&mut self) {
-        if self.0 == MAX_EAGER_READS {
-            self.0 = 0;
-            Box::pin(super::sleep(Duration::from_millis(1))).await;
-        }
-        self.0 += 1;
-    }
-
-    async fn watch<T>(&mut self, read: impl Future<Output = T>) -> T {
-        let mut read = pin!(read);
-        poll_fn(|context| {
-            let poll = read.as_mut().poll(context);
-            if poll.is_pending() {
-                self.0 = 0;
-            }
-            poll
-        })
-        .await
-    }
 }
 
 /// Part of a buffer as an I/O vector of one element: spare capacity to read into, or bytes to write.
@@ -159,7 +148,7 @@ impl Vector {
     }
 }
 
-// SAFETY: the element and the bytes are on the heap and owned by this value, and `Pipe::write`
+// SAFETY: the element and the bytes are on the heap and owned by this value, and `Stream::write`
 // points the element at bytes within the buffer's length.
 #[expect(unsafe_code)]
 unsafe impl IoVecBuf for Vector {
@@ -172,7 +161,7 @@ unsafe impl IoVecBuf for Vector {
     }
 }
 
-// SAFETY: as above, and `Pipe::read` points the element at the start of the spare capacity.
+// SAFETY: as above, and `Stream::read` points the element at the start of the spare capacity.
 #[expect(unsafe_code)]
 unsafe impl IoVecBufMut for Vector {
     fn write_iovec_ptr(&mut self) -> *mut libc::iovec {

@@ -10,8 +10,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
+use toolquay_dataplane::cores;
 
-use super::{Plan, pin};
+use super::Plan;
 use crate::demo::DEMO_COMMAND;
 use crate::{Target, usage};
 
@@ -136,7 +137,7 @@ impl Contender {
     /// A hosted server inherits the gateway's core, but belongs on the load's, like nginx's.
     pub fn place_servers(&self) -> Result<()> {
         let servers = usage::family(Pid::from_child(&self.proxy.0), |line| !is_demo(line));
-        servers.into_iter().try_for_each(|server| pin(server.as_raw_pid(), self.load_core))
+        Ok(servers.into_iter().try_for_each(|server| cores::pin(Some(server), self.load_core))?)
     }
 }
 
@@ -172,9 +173,9 @@ struct Running(Child);
 impl Running {
     /// A child inherits the core of the thread that starts it, which then goes back to `own_core`.
     fn on_core(command: &mut Command, core: usize, own_core: usize) -> Result<Self> {
-        pin(0, core)?;
+        cores::pin(None, core)?;
         let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
-        pin(0, own_core)?;
+        cores::pin(None, own_core)?;
         child.map(Self).with_context(|| format!("cannot run {}", command.get_program().display()))
     }
 

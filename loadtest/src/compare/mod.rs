@@ -9,8 +9,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use rustix::thread::CpuSet;
 use serde::Serialize;
+use toolquay_dataplane::cores;
 
 use self::contender::Contender;
 use crate::{Load, Outcome, Workload, usage};
@@ -57,9 +57,11 @@ pub struct Comparison {
 }
 
 pub async fn run(plan: &Plan<'_>, mut on_round: impl FnMut(&Round)) -> Result<Comparison> {
-    let (proxy_core, load_core) = two_cores()?;
+    let [proxy_core, load_core, ..] = cores::allowed()?[..] else {
+        bail!("the comparison needs two cores")
+    };
     let folder = tempfile::tempdir()?;
-    pin(0, load_core)?;
+    cores::pin(None, load_core)?;
     let nginx = Contender::nginx(plan, folder.path(), proxy_core, load_core).await?;
     let (toolquay, driver) =
         Contender::toolquay(plan, folder.path(), proxy_core, load_core).await?;
@@ -112,20 +114,4 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.collect();
     values.sort_by(f64::total_cmp);
     values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
-}
-
-fn two_cores() -> Result<(usize, usize)> {
-    let allowed = rustix::thread::sched_getaffinity(None)?;
-    let mut cores = (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core));
-    match (cores.next(), cores.next()) {
-        (Some(first), Some(second)) => Ok((first, second)),
-        _ => bail!("the comparison needs two cores"),
-    }
-}
-
-/// Thread 0 is the calling one.
-fn pin(thread: i32, core: usize) -> Result<()> {
-    let mut only = CpuSet::new();
-    only.set(core);
-    Ok(rustix::thread::sched_setaffinity(rustix::process::Pid::from_raw(thread), &only)?)
 }

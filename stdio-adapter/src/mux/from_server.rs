@@ -86,7 +86,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
     }
 
     fn reply(&mut self, reply: &Message, out: &mut impl Outputs<A>) {
-        let Some(number) = reply.numeric_id() else {
+        let Some(number) = reply.id().and_then(|id| id.as_number()) else {
             return out.log(LogSource::Stdout, reply.bytes());
         };
         if self.is_handshake(number) {

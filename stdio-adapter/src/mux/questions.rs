@@ -104,7 +104,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
     }
 
     pub(super) fn answer(&mut self, session: SessionId, answer: &Message) {
-        if let Some(number) = answer.numeric_id()
+        if let Some(number) = answer.id().and_then(|id| id.as_number())
             && self.questions.get(&number).is_some_and(|question| question.session == session)
             && let Some(question) = self.questions.remove(&number)
         {
