@@ -2,39 +2,19 @@
 // Arguments: the SDK's major version, and the gateway's URL. Environment: KEY, and LIMITED_KEY,
 // whose only scope is `tools:call:echo`.
 import assert from "node:assert/strict";
+import { createClient, httpTransport } from "./sdk-client.js";
 
 const [major, base] = process.argv.slice(2);
 const isV1 = major === "1";
-const { Client } = await import(isV1 ? "@modelcontextprotocol/sdk/client/index.js" : "@modelcontextprotocol/client");
-const { StreamableHTTPClientTransport } = await import(
-  isV1 ? "@modelcontextprotocol/sdk/client/streamableHttp.js" : "@modelcontextprotocol/client"
-);
-const types = await import("@modelcontextprotocol/sdk/types.js");
-const schemas = {
-  "sampling/createMessage": types.CreateMessageRequestSchema,
-  "elicitation/create": types.ElicitRequestSchema,
-  "roots/list": types.ListRootsRequestSchema,
-};
-const answers = {
-  "sampling/createMessage": { role: "assistant", model: "fake", content: { type: "text", text: "sampled text" } },
-  "elicitation/create": { action: "accept", content: { name: "elicited name" } },
-  "roots/list": { roots: [{ uri: "file:///a-root", name: "a root" }] },
-};
 
 async function connect(server, key) {
-  const capabilities = { sampling: {}, elicitation: {}, roots: {} };
-  const client = new Client({ name: "test", version: "1" }, { capabilities, versionNegotiation: { mode: "auto" } });
-  for (const [method, answer] of Object.entries(answers)) {
-    client.setRequestHandler(isV1 ? schemas[method] : method, () => answer);
-  }
-  const requestInit = { headers: { Authorization: `Bearer ${key}` } };
-  const transport = new StreamableHTTPClientTransport(new URL(`${base}/${server}/mcp`), { requestInit });
+  const { client, callTool, names } = await createClient(isV1);
+  const transport = await httpTransport(isV1, `${base}/${server}/mcp`, key);
   await client.connect(transport);
   const call = async (name, args, options) => {
-    const result = await client.callTool({ name, arguments: args }, ...(isV1 ? [undefined, options] : [options]));
+    const result = await callTool({ name, arguments: args }, options);
     return JSON.stringify(result.content);
   };
-  const names = async () => (await client.listTools()).tools.map((tool) => tool.name);
   const close = () => transport.terminateSession().then(() => client.close());
   return { client, call, names, close };
 }

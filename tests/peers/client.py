@@ -9,23 +9,17 @@ import os
 import sys
 from contextlib import asynccontextmanager
 
-import httpx2
-from mcp import Client, MCPError, types
-from mcp.client.streamable_http import streamable_http_client
+from mcp import Client, MCPError
 
-
-async def elicit(_context, _params):
-    return types.ElicitResult(action="accept", content={"name": "elicited name"})
+from sdk_client import elicit, http_transport
 
 
 @asynccontextmanager
 async def connect(server, key):
-    headers = {"X-API-Key": os.environ[key]}
-    async with httpx2.AsyncClient(headers=headers, timeout=60, trust_env=False) as http:
-        url = f"{sys.argv[1]}/{server}/mcp"
-        transport = streamable_http_client(url, http_client=http)
-        async with Client(transport, elicitation_callback=elicit) as client:
-            yield client
+    url = f"{sys.argv[1]}/{server}/mcp"
+    transport = http_transport(url, {"X-API-Key": os.environ[key]})
+    async with Client(transport, elicitation_callback=elicit) as client:
+        yield client
 
 
 async def main():
