@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use toolquay_config::link::Caller;
 use toolquay_config::{
-    Auth, Isolation, Key, Policy, Program, Secret, Server, ServerName, random_bytes,
+    Auth, Isolation, Key, Policy, Program, Secret, Server, ServerName, Upstream, random_bytes,
 };
 use toolquay_controlplane::{Declaration, Fleet, Launcher, Setting};
 
@@ -59,7 +59,7 @@ pub async fn run(args: Args, common: &Common) -> Result<()> {
     let is_made_here = supplied.is_none();
     let secret = supplied.transpose()?.or_else(|| (!args.no_auth).then(Secret::generate));
 
-    let Serving { link, url, driver } = args.serving.start_data_plane(NonZeroUsize::MIN)?;
+    let Serving { link, url, driver, .. } = args.serving.start_data_plane(NonZeroUsize::MIN)?;
     // A gateway on the same account may keep its state there.
     let launcher = Launcher::hiding(common.data_dir().ok().as_deref(), None).await?;
     let fleet = Fleet::start(link, launcher, Setting::Adapter);
@@ -121,7 +121,7 @@ impl Args {
         Ok(Server {
             name: name.map_or_else(|| "server".parse(), Ok)?,
             policy,
-            program: Ok(program),
+            upstream: Ok(Upstream::Program(program)),
             env_file: None,
         })
     }

@@ -7,7 +7,7 @@ use clap::{Args, Parser, Subcommand};
 use toolquay_controlplane::SHIM_COMMAND;
 use toolquay_loadtest::demo::DEMO_COMMAND;
 
-use crate::{adapt, keys, loadtest, status, up};
+use crate::{adapt, connect, keys, loadtest, status, up};
 
 /// Turns any MCP server into an authenticated URL
 #[derive(Parser)]
@@ -30,8 +30,10 @@ pub enum Command {
     Status,
     /// Show what a server has printed
     Logs(status::LogsArgs),
-    /// Serve one stdio server at /mcp, with no configuration and no stored state
+    /// Serve one stdio server at /mcp and /sse, with no configuration and no stored state
     Adapt(adapt::Args),
+    /// Offer a remote server on stdin and stdout, for a client that can only run commands
+    Connect(connect::Args),
     /// Load an MCP endpoint and check every reply, or compare Toolquay with nginx
     Loadtest(loadtest::Args),
     #[command(name = SHIM_COMMAND, hide = true)]
@@ -40,6 +42,8 @@ pub enum Command {
     Demo {
         #[arg(long)]
         http: bool,
+        #[arg(long, default_value_t = 0)]
+        extra_tools: usize,
     },
 }
 

@@ -5,13 +5,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use serde_json::{Map, Value};
-use toolquay_loadtest::compare::{self, Comparison, Plan, Round};
+use toolquay_loadtest::compare::{self, Comparison, Plan, Round, Scenario};
 use toolquay_loadtest::{Load, Outcome, Target, Workload};
 
+use toolquay_protocol::Era;
+
 use crate::cli::Common;
-use crate::output::{show, table};
+use crate::output::{label, show, table};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,6 +35,9 @@ enum Command {
         /// Its arguments, as a JSON object
         #[arg(long, requires = "tool", value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Map<String, Value>>(text))]
         arguments: Option<Map<String, Value>>,
+        /// Speak 2026-07-28, with no handshake or session
+        #[arg(long)]
+        stateless: bool,
         #[command(flatten)]
         shape: Shape,
     },
@@ -43,6 +48,12 @@ enum Command {
         nginx: Option<PathBuf>,
         #[arg(long, value_name = "N", default_value_t = 7, value_parser = within(1, 1000))]
         rounds: usize,
+        /// What to compare; repeatable
+        #[arg(long = "scenario", value_name = "NAME", value_parser = scenario(), default_values = SCENARIOS.map(|(name, _)| name))]
+        scenarios: Vec<Scenario>,
+        /// How many streams of events to open, to measure the memory of each
+        #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = within(1, 16_000))]
+        idle_streams: usize,
         #[command(flatten)]
         shape: Shape,
     },
@@ -61,6 +72,20 @@ struct Shape {
     request_bytes: usize,
 }
 
+const SCENARIOS: [(&str, Scenario); 4] = [
+    ("stdio", Scenario::Stdio),
+    ("modern", Scenario::Modern),
+    ("remote", Scenario::Remote),
+    ("list", Scenario::List),
+];
+
+fn scenario() -> impl TypedValueParser<Value = Scenario> {
+    let find =
+        |given: String| SCENARIOS.iter().find(|(name, _)| *name == given).map(|(_, own)| *own);
+    PossibleValuesParser::new(SCENARIOS.map(|(name, _)| name))
+        .try_map(move |given| find(given).ok_or("unknown"))
+}
+
 fn within(least: u64, most: u64) -> RangedU64ValueParser<usize> {
     (least..=most).into()
 }
@@ -77,12 +102,13 @@ fn duration(text: &str) -> Result<Duration> {
 pub async fn run(args: Args, common: &Common) -> Result<()> {
     crate::serving::raise_descriptor_limit();
     match args.command {
-        Command::Run { url, key, tool, arguments, shape } => {
+        Command::Run { url, key, tool, arguments, stateless, shape } => {
             let arguments = arguments.unwrap_or_default().into();
             let workload = tool.map_or(Workload::Echo(shape.request_bytes), |name| {
                 Workload::Tool { name, arguments }
             });
-            let mut load = Load::connect(&Target { url, key }, shape.connections).await?;
+            let era = if stateless { Era::Modern } else { Era::Legacy };
+            let mut load = Load::connect(&Target::new(url, key, era), shape.connections).await?;
             let outcome = load.run(&workload, shape.duration).await?;
             load.close().await;
             show(common.json, &outcome, describe_run)
@@ -90,6 +116,8 @@ pub async fn run(args: Args, common: &Common) -> Result<()> {
         Command::Compare {
             nginx,
             rounds,
+            scenarios,
+            idle_streams,
             shape: Shape { connections, duration, request_bytes },
         } => {
             // Debian keeps it off an ordinary account's PATH.
@@ -99,6 +127,8 @@ pub async fn run(args: Args, common: &Common) -> Result<()> {
             let plan = Plan {
                 toolquay: &toolquay,
                 nginx: &nginx,
+                scenarios: &scenarios,
+                idle_streams,
                 connections,
                 request_bytes,
                 rounds,
@@ -116,25 +146,39 @@ fn describe_run(outcome: &Outcome) -> String {
     )
 }
 
-fn report_round(Round { toolquay, nginx }: &Round) {
+fn report_round(scenario: Scenario, Round { toolquay, nginx }: &Round) {
     let [ours, theirs] = [toolquay, nginx].map(|turn| {
         format!(
             "{:.2} µs a call at {:.0} a second",
             turn.cpu_micros_per_call, turn.outcome.calls_per_second
         )
     });
-    let _ = writeln!(std::io::stderr(), "Toolquay {ours}; nginx {theirs}");
+    let _ = writeln!(std::io::stderr(), "{}: Toolquay {ours}; nginx {theirs}", label(scenario));
 }
 
 fn describe_comparison(found: &Comparison) -> String {
-    table([
+    let heading = [
+        "CPU PER CALL".into(),
+        format!("TOOLQUAY ({})", found.driver),
+        "NGINX".into(),
+        "RATIO".into(),
+    ];
+    let rows = found.scenarios.iter().map(|found| {
         [
-            format!("CPU per call, Toolquay on {}", found.driver),
+            label(found.scenario),
             format!("{:.2} µs", found.toolquay_cpu_micros_per_call),
-        ],
-        ["CPU per call, nginx".into(), format!("{:.2} µs", found.nginx_cpu_micros_per_call)],
-        ["Ratio of the medians".into(), format!("{:.2}", found.ratio)],
+            format!("{:.2} µs", found.nginx_cpu_micros_per_call),
+            format!("{:.2}", found.ratio),
+        ]
+    });
+    let others = table([
         ["CPU for a 10 MB result".into(), format!("{:.1} ms", found.large_result_cpu_millis)],
         ["Resident when idle".into(), format!("{:.1} MiB", found.idle_resident_mebibytes)],
-    ])
+        ["Each idle GET stream".into(), format!("{:.1} KiB", found.legacy_stream_kibibytes)],
+        [
+            "Each idle subscriptions/listen".into(),
+            format!("{:.1} KiB", found.modern_stream_kibibytes),
+        ],
+    ]);
+    format!("{}\n\n{others}", table([heading].into_iter().chain(rows)))
 }

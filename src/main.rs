@@ -3,6 +3,7 @@
 mod adapt;
 mod admin;
 mod cli;
+mod connect;
 mod internal;
 mod keys;
 mod loadtest;
@@ -33,13 +34,16 @@ fn run(Cli { command, common }: Cli) -> Result<()> {
     match command {
         Command::Up(args) => block_on(up::run(args, &common)),
         Command::Adapt(args) => block_on(adapt::run(args, &common)),
+        Command::Connect(args) => connect::run(args),
         Command::Key(command) => keys::run(command, &common),
         Command::Status => status::show(&common),
         Command::Logs(args) => status::logs(&args, &common),
         Command::Loadtest(args) => block_on(loadtest::run(args, &common)),
         Command::Shim { confinement } => internal::shim(&confinement),
-        Command::Demo { http: false } => Ok(toolquay_loadtest::demo::serve_stdio()?),
-        Command::Demo { http: true } => block_on(internal::demo_over_http()),
+        Command::Demo { http: false, extra_tools } => {
+            Ok(toolquay_loadtest::demo::serve_stdio(extra_tools)?)
+        }
+        Command::Demo { http: true, .. } => block_on(internal::demo_over_http()),
     }
 }
 

@@ -12,6 +12,7 @@ use toolquay_config::link::{self, ControlEnd};
 use toolquay_config::{HostPolicy, Limits};
 use toolquay_controlplane::Fleet;
 use toolquay_dataplane::{Driver, Options};
+use url::{Position, Url};
 
 /// Servers inherit the limit, and some loop over every descriptor that it allows.
 const MOST_DESCRIPTORS: u64 = 1 << 18;
@@ -27,6 +28,9 @@ pub struct Args {
     /// Another name that clients use for this host; repeatable
     #[arg(long = "allow-host", value_name = "NAME", value_parser = host_name)]
     aliases: Vec<String>,
+    /// A web origin whose pages may call the gateway, such as https://app.example.com; repeatable
+    #[arg(long = "allow-origin", value_name = "ORIGIN", value_parser = web_origin)]
+    origins: Vec<String>,
     /// How long calls in flight get to finish at shutdown
     #[arg(long, value_name = "N", default_value_t = 20)]
     drain_seconds: u32,
@@ -54,6 +58,9 @@ struct LimitArgs {
     /// The most that each worker holds of large requests and unsent replies
     #[arg(long, help_heading = "Limits", value_name = "N", default_value_t = Limits::DEFAULT.buffer_bytes, value_parser = positive())]
     max_buffer_bytes: usize,
+    /// The most that each worker caches of lists and resources
+    #[arg(long, help_heading = "Limits", value_name = "N", default_value_t = Limits::DEFAULT.cache_bytes, value_parser = positive())]
+    max_cache_bytes: usize,
     /// How long a client may take over its headers, or stall in a body or a reply
     #[arg(long, help_heading = "Limits", value_name = "N", default_value_t = Limits::DEFAULT.client_timeout.as_secs(), value_parser = clap::value_parser!(u64).range(1..=86_400))]
     client_timeout_seconds: u64,
@@ -78,16 +85,35 @@ fn host_name(text: &str) -> Result<String> {
     Ok(text.to_owned())
 }
 
+/// As a browser writes it in the `Origin` header.
+fn web_origin(text: &str) -> Result<String> {
+    let is_origin = |url: &Url| {
+        matches!(&url[Position::AfterPort..], "" | "/")
+            && url.username().is_empty()
+            && url.host_str().is_some_and(|host| !host.contains('*'))
+    };
+    let url = Url::parse(text).ok().filter(is_origin);
+    let url =
+        url.context("expected one scheme and host with no path, such as https://app.example.com")?;
+    Ok(url[..Position::AfterPort].to_owned())
+}
+
 /// A data plane that is waiting for its first snapshot.
 pub struct Serving {
     pub link: ControlEnd,
+    /// As it is bound.
+    pub address: SocketAddr,
     pub url: String,
     pub driver: Driver,
 }
 
 impl Args {
     pub fn hosts(&self) -> HostPolicy {
-        HostPolicy { domain: self.domain.clone(), aliases: self.aliases.clone() }
+        HostPolicy {
+            domain: self.domain.clone(),
+            aliases: self.aliases.clone(),
+            origins: self.origins.clone(),
+        }
     }
 
     pub fn start_data_plane(&self, workers: NonZeroUsize) -> Result<Serving> {
@@ -101,6 +127,7 @@ impl Args {
             json_depth: given.max_json_depth,
             connections: given.max_connections,
             buffer_bytes: given.max_buffer_bytes,
+            cache_bytes: given.max_cache_bytes,
             client_timeout: Duration::from_secs(given.client_timeout_seconds),
         };
         let (link, data_end) = link::in_process();
@@ -110,7 +137,9 @@ impl Args {
         if let Driver::Epoll(reason) = &driver {
             tracing::warn!("io_uring is refused here, so the data plane runs on epoll: {reason}");
         }
-        Ok(Serving { link, url: format!("http://{address}"), driver })
+        let (url, address) =
+            (format!("http://{address}"), SocketAddr::new(self.listen.ip(), address.port()));
+        Ok(Serving { link, address, url, driver })
     }
 
     /// Drains and stops every server. A second signal stops the wait, and the shims do the rest.

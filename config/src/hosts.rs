@@ -3,7 +3,7 @@
 //! A web page can send requests to a loopback port, either across origins or by pointing a name
 //! of its own at 127.0.0.1. The first shows in `Origin` and the second in `Host`.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 #[derive(Clone, Debug)]
 pub struct HostPolicy {
@@ -11,6 +11,8 @@ pub struct HostPolicy {
     pub domain: String,
     /// Further names by which clients reach the gateway.
     pub aliases: Vec<String>,
+    /// Web origins whose pages may call the gateway, as browsers write them.
+    pub origins: Vec<String>,
 }
 
 /// What a trusted `Host` names.
@@ -25,7 +27,7 @@ pub enum Site<'a> {
 pub enum Untrusted {
     #[error("the Host header does not name this gateway; see --domain and --allow-host")]
     Host,
-    #[error("requests from this Origin are not allowed")]
+    #[error("requests from this Origin are not allowed; see --allow-origin")]
     Origin,
 }
 
@@ -36,9 +38,33 @@ impl HostPolicy {
         let site = self.site(name).filter(|_| port.bytes().all(|byte| byte.is_ascii_digit()));
         let site = site.ok_or(Untrusted::Host)?;
         match origin {
-            Some(origin) if !is_same_origin(origin, name, port) => Err(Untrusted::Origin),
+            Some(origin)
+                if !is_same_origin(origin, name, port) && self.allowed(origin).is_none() =>
+            {
+                Err(Untrusted::Origin)
+            }
             _ => Ok(site),
         }
+    }
+
+    /// The operator's own spelling of `origin`, if it is one that they allow.
+    pub fn allowed(&self, origin: &[u8]) -> Option<&str> {
+        self.origins.iter().find(|own| own.as_bytes() == origin).map(String::as_str)
+    }
+
+    /// Whether a URL with this host and port leads back to a gateway that listens on `address`.
+    pub fn is_own(&self, (name, port): (&str, u16), address: SocketAddr) -> bool {
+        let is_here = match name.trim_matches(['[', ']']).parse::<IpAddr>() {
+            Ok(ip) => {
+                let is_local = |ip: IpAddr| ip.is_loopback() || ip.is_unspecified();
+                ip == address.ip()
+                    || (is_local(ip)
+                        && is_local(address.ip())
+                        && (ip.is_unspecified() || address.ip().is_unspecified()))
+            }
+            Err(_) => self.site(name).is_some() || name.ends_with(".localhost"),
+        };
+        is_here && port == address.port()
     }
 
     fn site<'a>(&self, name: &'a str) -> Option<Site<'a>> {
@@ -91,8 +117,11 @@ mod tests {
     use super::*;
 
     fn check(host: &'static str, origin: Option<&str>) -> Result<Site<'static>, Untrusted> {
-        let policy =
-            HostPolicy { domain: "mcp.example.com".into(), aliases: vec!["gateway".into()] };
+        let policy = HostPolicy {
+            domain: "mcp.example.com".into(),
+            aliases: vec!["gateway".into()],
+            origins: Vec::new(),
+        };
         policy.check(host.as_bytes(), origin.map(str::as_bytes))
     }
 

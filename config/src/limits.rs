@@ -14,6 +14,8 @@ pub struct Limits {
     pub connections: usize,
     /// Large requests and unsent replies held by each worker.
     pub buffer_bytes: usize,
+    /// Lists and resources cached by each worker.
+    pub cache_bytes: usize,
     /// How long a client may take over a request's headers, or stall in a body or a reply.
     pub client_timeout: Duration,
 }
@@ -26,6 +28,7 @@ impl Limits {
         json_depth: 128,
         connections: 16_384,
         buffer_bytes: 1 << 30,
+        cache_bytes: 128 << 20,
         client_timeout: Duration::from_secs(20),
     };
 }

@@ -27,6 +27,17 @@ pub enum Caller {
     Gateway,
 }
 
+impl Caller {
+    /// What binds a sealed value to its caller. No key's id has a zero byte.
+    pub fn tag(self) -> [u8; 8] {
+        match self {
+            Self::Key(id) => id.0,
+            Self::Anonymous => [0; 8],
+            Self::Gateway => [0, 0, 0, 0, 0, 0, 0, 1],
+        }
+    }
+}
+
 /// One start of an instance. The worker that owns the instance numbers it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct InstanceId {
@@ -107,6 +118,8 @@ pub enum Report {
         run: u64,
     },
     Stop(InstanceId),
+    /// A handshake with a remote server has worked, or has failed for this reason.
+    Reached(ServerName, Option<String>),
     Tried(u64, Result<usize, String>),
     Drained,
 }

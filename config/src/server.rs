@@ -6,16 +6,31 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ServerName;
+use crate::{Remote, ServerName};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Server {
     pub name: ServerName,
     pub policy: Policy,
-    /// What to run, or why this entry is disabled.
-    pub program: Result<Program, String>,
-    /// The `envFile`, whose variables are already in the program's environment.
+    /// What serves its calls, or why this entry is disabled.
+    pub upstream: Result<Upstream, String>,
+    /// The `envFile`, whose variables are already in use.
     pub env_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub enum Upstream {
+    Program(Program),
+    Remote(Remote),
+}
+
+impl Server {
+    pub fn remote(&self) -> Option<&Remote> {
+        match &self.upstream {
+            Ok(Upstream::Remote(remote)) => Some(remote),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +66,8 @@ pub struct Policy {
     pub timeout: Duration,
     /// How long an unused instance keeps running; `None` is for ever.
     pub idle: Option<Duration>,
+    /// How long a list is cached. Zero switches the cache off.
+    pub cache: Duration,
     pub max_instances: usize,
     pub max_restarts: u32,
     pub filter_lists: bool,
@@ -64,11 +81,19 @@ impl Default for Policy {
             isolation: Isolation::Caller,
             timeout: Duration::from_secs(300),
             idle: Some(Duration::from_secs(3600)),
+            cache: Duration::from_secs(30),
             max_instances: 128,
             max_restarts: 10,
             filter_lists: true,
             tools: ToolSwitches::default(),
         }
+    }
+}
+
+impl Policy {
+    /// A remote session costs the gateway next to nothing, so each client can have its own.
+    pub fn for_remote() -> Self {
+        Self { isolation: Isolation::Session, max_instances: 10_000, ..Self::default() }
     }
 }
 

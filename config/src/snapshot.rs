@@ -1,6 +1,6 @@
 //! Everything that a data plane needs to serve, as one immutable value.
 
-use crate::{Auth, Digest, Key, Policy, ServerName};
+use crate::{Auth, Digest, Key, Policy, Remote, ServerName};
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -13,12 +13,13 @@ pub struct Snapshot {
     pub default_server: Option<ServerName>,
 }
 
-/// A server as a data plane sees it: without its command or its secrets.
+/// A server as a data plane sees it: without a hosted one's command or secrets.
 #[derive(Clone, Debug)]
 pub struct Route {
     pub name: ServerName,
     pub policy: Policy,
     pub access: Access,
+    pub remote: Option<Remote>,
     /// Changes whenever the server's running instances must be replaced.
     pub definition: Digest,
 }

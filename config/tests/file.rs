@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use toolquay_config::file::{self, ConfigFile};
-use toolquay_config::{Isolation, Program};
+use toolquay_config::{Isolation, Program, Remote, Server, Upstream};
 
 const CLEAN: &str = r#"{
   "mcpServers": {
@@ -33,7 +33,20 @@ fn entry(members: &str) -> String {
 }
 
 fn program(members: &str) -> Result<Program, String> {
-    read(entry(members)).unwrap().servers.remove(0).program
+    program_of(&read(entry(members)).unwrap().servers[0])
+}
+
+fn program_of(server: &Server) -> Result<Program, String> {
+    server.upstream.clone().map(|upstream| match upstream {
+        Upstream::Program(program) => program,
+        Upstream::Remote(remote) => panic!("{remote:?}"),
+    })
+}
+
+fn remote(members: &str) -> Result<Remote, String> {
+    let server =
+        read(format!(r#"{{ "servers": {{ "a": {{ {members} }} }} }}"#)).unwrap().servers.remove(0);
+    server.upstream.clone().map(|_| server.remote().unwrap().clone())
 }
 
 #[test]
@@ -50,7 +63,7 @@ fn any_way_of_saving_it_gives_the_same_servers() {
         CLEAN.replace("\"80\"", "80"),
     ];
     let clean = read(CLEAN).unwrap().servers;
-    assert_eq!(clean[0].program.as_ref().unwrap().args, ["-y", "a//b", "é"]);
+    assert_eq!(program_of(&clean[0]).unwrap().args, ["-y", "a//b", "é"]);
     for bytes in typed.map(String::into_bytes).into_iter().chain([utf16]) {
         let file = read(bytes).unwrap();
         assert_eq!((file.servers, file.warnings.len()), (clean.clone(), 0));
@@ -73,6 +86,9 @@ fn an_error_names_the_file_line_and_cause() {
         (entry(r#""tools": { "exclude": ["rm"] }"#), "`tools` must be a list of strings"),
         (entry(r#""env": { "A=B": "c" }"#), "cannot name a variable"),
         (entry(r#"}, "A": { "command": "y""#), "would both be served as `a`"),
+        (entry(r#"}, "b": { "command": "y", "url": "http://b""#), "both a `command` and a `url`"),
+        (entry(r#"}, "b": { "type": "sse""#), "needs a `url`"),
+        (entry(r#""url": "http://a", "serverUrl": "http://b""#), "two different URLs"),
         (entry(r#"}, "b": { "args": []"#), "needs a `command`"),
         ("{\n\"mcpservers\": {} }".into(), "did you mean `mcpServers`?"),
         (
@@ -89,7 +105,7 @@ fn an_error_names_the_file_line_and_cause() {
 
 #[test]
 fn other_clients_keys_warn_unless_they_switch_something_off() {
-    let file = read(entry(r#""autoApprove": [], "timeout": 60, "description": "", "headers": {}, "alwaysAllow": [], "tool_code_mode": false"#)).unwrap();
+    let file = read(entry(r#""autoApprove": [], "timeout": 60, "description": "", "headers": { "Accept": "*/*" }, "alwaysAllow": [], "tool_code_mode": false"#)).unwrap();
     assert_eq!(file.warnings.iter().map(|warning| warning.line).collect::<Vec<_>>(), [2; 5]);
     for off in
         [r#""disabled": true"#, r#""enabled": false"#, r#""isActive": false, "disabled": false"#]
@@ -103,7 +119,7 @@ fn other_clients_keys_warn_unless_they_switch_something_off() {
     ] {
         assert!(
             read(CLEAN.replacen('{', &format!("{{ {top},"), 1)).unwrap().servers[0]
-                .program
+                .upstream
                 .is_err(),
             "{top}"
         );
@@ -126,13 +142,40 @@ fn an_entry_that_cannot_work_is_disabled_with_the_cause() {
         (r#""args": ["${UNSET}"]"#, "UNSET is not set"),
         (r#""env": { "A": "${input:token}" }"#, "${input:token}"),
         (r#""envFile": "absent""#, "cannot read"),
-        (
-            r#""type": "http", "url": "http://127.0.0.1:8787/a/mcp", "headers": {}"#,
-            "remote servers",
-        ),
         (r#""source": "npm:x""#, "`source`"),
     ] {
         assert!(program(members).unwrap_err().contains(cause), "{members}");
+    }
+}
+
+#[test]
+fn each_clients_way_of_writing_a_remote_server_gives_the_same_one() {
+    let headers = r#""headers": { "X-Token": " ${SET}\n", "Content-Type": "application/json" }"#;
+    let clean = remote(&format!(r#""url": "https://a.test/mcp", {headers}"#)).unwrap();
+    assert_eq!(clean.headers(), [("x-token".to_owned(), "/${SET}".to_owned())]);
+    for members in [
+        r#""type": "http", "url": " https://A.test:443/mcp ""#,
+        r#""type": "streamable-http", "url": "https://a.test/mcp", "command": "left behind""#,
+        r#""httpUrl": "https://a.test/mcp""#,
+        r#""serverUrl": "https://a.test/mcp", "command": "", "args": []"#,
+    ] {
+        assert_eq!(remote(&format!("{members}, {headers}")).unwrap(), clean, "{members}");
+    }
+    assert!(remote(r#""type": "sse", "url": "http://a/sse""#).unwrap().is_sse);
+}
+
+#[test]
+fn a_remote_server_that_cannot_work_is_disabled_and_no_secret_is_quoted() {
+    for (members, cause) in [
+        (r#""url": "a.test/secret""#, "must start with http"),
+        (r#""url": "ws://a.test/secret""#, "must start with http"),
+        (r#""url": "http://me:secret@a.test""#, "Authorization header"),
+        (r#""url": "http://a.test", "headers": { "A": "secret\r\nB: c" }"#, "control character"),
+        (r#""url": "http://a.test", "headers": { "A B": "secret" }"#, "cannot name a header"),
+        (r#""url": "http://a.test/${UNSET}""#, "UNSET is not set"),
+    ] {
+        let error = remote(members).unwrap_err();
+        assert!(error.contains(cause) && !error.contains("secret"), "{error}");
     }
 }
 
@@ -143,7 +186,7 @@ fn defaults_apply_wherever_they_stand_and_an_entry_overrides_them() {
     let [a, b] = read(text).unwrap().servers.try_into().unwrap();
     assert_eq!([a.policy.idle, b.policy.idle], [None, Some(Duration::from_secs(5))]);
     assert_eq!([a.policy.isolation, b.policy.isolation], [Isolation::Caller, Isolation::Shared]);
-    assert_eq!(a.program.unwrap().env.values().collect::<Vec<_>>(), ["all", "own"]);
+    assert_eq!(program_of(&a).unwrap().env.values().collect::<Vec<_>>(), ["all", "own"]);
 }
 
 proptest! {

@@ -10,7 +10,9 @@ mod store;
 use std::io;
 
 pub use data_dir::{AdminAccess, DataDir};
-pub use fleet::{Declaration, Fleet, Launcher, SHIM_COMMAND, Setting, Trial, TrialFailure};
+pub use fleet::{
+    Declaration, Fleet, Launcher, SHIM_COMMAND, Setting, Trial, TrialFailure, printable,
+};
 pub use plane::ControlPlane;
 
 #[derive(Debug, thiserror::Error)]

@@ -49,11 +49,12 @@ impl ControlPlane {
     }
 
     /// Starts a server to try it only if it is new, has changed, or did not work last time.
+    /// A remote one is always tried, since that costs little and it changes by itself.
     pub async fn try_server(&self, name: &ServerName) -> Result<Trial, Error> {
         let definition = self.fleet.definition(name)?;
         let outcome = match self.store.trial(name, definition).await? {
-            Some(tools) => Ok(tools),
-            None => {
+            Some(tools) if !self.fleet.is_remote(name) => Ok(tools),
+            _ => {
                 let outcome = self.fleet.try_server(name).await?;
                 if let Ok(tools) = outcome {
                     self.store.record_trial(name, definition, tools).await?;

@@ -11,9 +11,10 @@ mod home;
 mod http;
 mod mail;
 mod plane;
+mod remote;
 mod routes;
 mod runtime;
 mod worker;
 
-pub use plane::{Options, start};
+pub use plane::{Options, serve_one_client, start};
 pub use runtime::Driver;

@@ -19,6 +19,14 @@ pub struct Address {
     pub worker: usize,
     pub slot: usize,
     pub ticket: u64,
+    /// Which request is meant, if the response carries the replies to several.
+    pub member: Option<u16>,
+}
+
+impl Address {
+    pub fn member(self, index: usize) -> Self {
+        Self { member: u16::try_from(index).ok(), ..self }
+    }
 }
 
 /// What a client asks of a server's home worker. It borrows until it has to cross threads.
@@ -34,6 +42,12 @@ pub struct Call<'a> {
 pub enum Action<'a> {
     Send(Permitted<'a>),
     Listen,
+    /// Like `Listen`, for the HTTP+SSE transport.
+    OpenStream,
+    /// Like `Send`, but the recipient hears only that it was taken. The rest goes on the stream.
+    Post(Permitted<'a>),
+    /// A reply from the gateway itself, to go on the stream.
+    Relay(Vec<u8>),
     EndSession,
     /// The recipient is gone. This alone gets no answer.
     Disconnect,
@@ -44,6 +58,9 @@ impl Call<'_> {
         let action = match self.action {
             Action::Send(message) => Action::Send(message.into_owned()),
             Action::Listen => Action::Listen,
+            Action::OpenStream => Action::OpenStream,
+            Action::Post(message) => Action::Post(message.into_owned()),
+            Action::Relay(reply) => Action::Relay(reply),
             Action::EndSession => Action::EndSession,
             Action::Disconnect => Action::Disconnect,
         };

@@ -11,12 +11,12 @@ use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, Abortable};
 use rustix::net::sockopt;
 use toolquay_config::link::{DataEnd, Order, Report};
-use toolquay_config::{HostPolicy, Limits};
+use toolquay_config::{HostPolicy, Limits, Snapshot};
 
-use crate::cores;
 use crate::mail::{Inboxes, Mail, WhenAllDone};
 use crate::runtime::{self, Driver, Helpers, Listener, Runtime};
 use crate::worker::Worker;
+use crate::{cores, front};
 
 const BACKLOG: i32 = 4096;
 /// A peer that acknowledges nothing for this long has vanished.
@@ -70,6 +70,29 @@ pub fn start(listener: TcpListener, options: &Options, link: DataEnd) -> io::Res
     drop(started);
     let drivers = drivers.iter().collect::<io::Result<Vec<_>>>()?;
     Ok(drivers.into_iter().find(|driver| *driver != Driver::IoUring).unwrap_or(Driver::IoUring))
+}
+
+/// Serves the snapshot's first server to one client, whose messages come and go as lines, on the
+/// calling thread. Returns when `input` has ended.
+pub fn serve_one_client(
+    snapshot: &Snapshot,
+    options: Options,
+    link: DataEnd,
+    (input, output): (flume::Receiver<Vec<u8>>, flume::Sender<Vec<u8>>),
+) -> io::Result<()> {
+    let (inboxes, mut receivers) = Inboxes::new(1);
+    Runtime::new(&Helpers::new(1))?.0.block_on(async {
+        let worker = Worker::new(0, options, inboxes, link.reports, link.logs);
+        worker.apply(snapshot);
+        receivers.drain(..).for_each(|inbox| runtime::spawn(Rc::clone(&worker).run(inbox)));
+        let first = snapshot.routes.first();
+        if let Some(server) =
+            first.and_then(|route| worker.routes().server(route.name.as_str()).cloned())
+        {
+            front::serve_lines(worker, server, input, output).await;
+        }
+    });
+    Ok(())
 }
 
 /// One core for each worker if the numbers match. Otherwise the scheduler knows better.

@@ -6,7 +6,9 @@ use std::time::SystemTime;
 
 use foldhash::HashMap;
 use toolquay_config::link::Caller;
-use toolquay_config::{Access, Digest, Key, KeyId, Route, ServerName, Snapshot};
+use toolquay_config::{Access, Digest, Grant, Key, KeyId, ListView, Route, ServerName, Snapshot};
+use toolquay_protocol::list::Listing;
+use toolquay_stdio_adapter::ListFilter;
 
 use crate::http::{Refusal, Status};
 
@@ -52,6 +54,25 @@ impl Routes {
         let digest = Digest::of(secret);
         let key = self.keys.get(&KeyId::claimed_by(secret)).filter(|key| key.digest == digest);
         in_force(key)
+    }
+
+    /// What must be taken out of a list before `caller` sees it.
+    pub fn list_filter(
+        &self,
+        caller: Caller,
+        listing: Listing,
+        route: &Route,
+    ) -> Option<ListFilter> {
+        // A key that has gone since the request was let in sees nothing.
+        let nothing = Grant(Vec::new());
+        let grant = match caller {
+            Caller::Key(id) => Some(self.keys.get(&id).map_or(&nothing, |key| &key.grant)),
+            Caller::Anonymous | Caller::Gateway => None,
+        };
+        let hides = |grant: &&Grant| {
+            grant.list_view(listing.feature(), route.policy.filter_lists) != ListView::Whole
+        };
+        ListFilter::new(listing, grant.filter(hides), route)
     }
 
     /// Whether a caller who was let in earlier may still use a server.

@@ -6,11 +6,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use toolquay_config::Snapshot;
 use toolquay_config::link::{LogLine, Report};
 use toolquay_protocol::Splice;
-use toolquay_stdio_adapter::Event;
+use toolquay_stdio_adapter::{Budget, Event};
 
-use crate::buffers::Budget;
+use crate::buffers::SMALL_BYTES;
 use crate::front::{self, Slots};
 use crate::home::Home;
 use crate::http::Refusal;
@@ -21,6 +22,7 @@ use crate::runtime;
 
 /// Deadlines are checked this often, so that no request needs a timer or a look at the clock.
 const TICK: Duration = Duration::from_millis(250);
+const CROWDED_PAUSE: Duration = Duration::from_millis(1);
 const DRAIN_POLL: Duration = Duration::from_millis(10);
 
 pub struct Worker {
@@ -29,7 +31,9 @@ pub struct Worker {
     pub inboxes: Inboxes,
     pub reports: flume::Sender<Report>,
     pub logs: flume::Sender<LogLine>,
+    /// For large requests and unsent replies.
     pub budget: Budget,
+    pub cache_budget: Budget,
     pub slots: Slots,
     pub home: Home,
     /// What the health URL complains of.
@@ -49,7 +53,8 @@ impl Worker {
     ) -> Rc<Self> {
         Rc::new(Self {
             index,
-            budget: Budget::new(options.limits.buffer_bytes),
+            budget: Budget::new(options.limits.buffer_bytes, SMALL_BYTES),
+            cache_budget: Budget::new(options.limits.cache_bytes, 0),
             options,
             inboxes,
             reports,
@@ -106,6 +111,19 @@ impl Worker {
         }
     }
 
+    /// Holds a server's output back while another worker has fallen far behind.
+    pub async fn wait_for_others(&self) {
+        while self.inboxes.count() > 1 && self.inboxes.are_crowded() {
+            Box::pin(runtime::sleep(CROWDED_PAUSE)).await;
+        }
+    }
+
+    pub fn apply(&self, snapshot: &Snapshot) {
+        let generation = self.routes().generation + 1;
+        self.routes.replace(Rc::new(Routes::compile(snapshot, self.inboxes.count(), generation)));
+        self.home.reconcile(self);
+    }
+
     pub async fn run(self: Rc<Self>, inbox: flume::Receiver<Mail>) {
         runtime::spawn(Rc::clone(&self).keep_time());
         while let Ok(mail) = inbox.recv_async().await {
@@ -125,15 +143,7 @@ impl Worker {
                 self.slots.deliver(to, event.map(|bytes| Splice::whole(bytes)))
             }
             Mail::Refusal(to, refusal) => self.slots.refuse(to, &refusal),
-            Mail::Apply(snapshot, _done) => {
-                let generation = self.routes().generation + 1;
-                self.routes.replace(Rc::new(Routes::compile(
-                    &snapshot,
-                    self.inboxes.count(),
-                    generation,
-                )));
-                self.home.reconcile(self);
-            }
+            Mail::Apply(snapshot, _done) => self.apply(&snapshot),
             Mail::Instance(id, change) => self.home.process_changed(id, change),
             Mail::Try(number, server) => {
                 runtime::spawn(front::try_server(Rc::clone(self), number, server))
@@ -153,6 +163,10 @@ impl Worker {
             survive(|| {
                 self.slots.tick(now);
                 self.home.tick(&self, now);
+                // A stream that had replies to carry may have none by now.
+                if self.is_draining() {
+                    self.home.close_listeners(&self);
+                }
             });
         }
     }
@@ -172,7 +186,9 @@ impl Worker {
 
     async fn wait_for_exchanges(&self, limit: Duration) {
         let began = Instant::now();
-        while self.slots.close_idle_and_count_rest() > 0 && began.elapsed() < limit {
+        while (self.slots.close_idle_and_count_rest() > 0 || !self.home.is_quiet())
+            && began.elapsed() < limit
+        {
             runtime::sleep(DRAIN_POLL).await;
         }
     }

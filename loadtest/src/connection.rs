@@ -7,7 +7,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use toolquay_protocol::{ClientCapabilities, Id, Kind, Message, initialize_params, render};
+use toolquay_protocol::{
+    ClientCapabilities, Era, Hello, Id, Kind, Message, Revision, initialize_params, render,
+    stateless_meta,
+};
 
 use crate::Target;
 
@@ -19,7 +22,8 @@ pub(crate) struct Connection {
     address: String,
     /// The server asked to close after the last response.
     must_reconnect: bool,
-    /// What follows the verb in every request, up to its length.
+    path: String,
+    /// What follows the path in every request, up to its length.
     head: String,
     input: Vec<u8>,
     output: Vec<u8>,
@@ -47,7 +51,7 @@ impl Connection {
             format!("{host}:80")
         };
         let mut head = format!(
-            " {path} HTTP/1.1\r\nHost: {host}\r\nContent-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"
+            " HTTP/1.1\r\nHost: {host}\r\nContent-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"
         );
         if let Some(key) = &target.key {
             ensure!(!key.contains(char::is_control), "the key has a control character in it");
@@ -58,20 +62,33 @@ impl Connection {
             stream,
             address,
             must_reconnect: false,
+            path: path.to_owned(),
             head,
             input: Vec::new(),
             output: Vec::new(),
             body: Vec::new(),
         };
-        connection.initialize().await.context("the handshake failed")?;
+        match target.era {
+            Era::Legacy => connection.initialize().await.context("the handshake failed")?,
+            Era::Modern => {
+                connection.head += &format!("MCP-Protocol-Version: {}\r\n", Revision::MODERN.name())
+            }
+        }
+        connection.path = target.later_path.clone().unwrap_or(connection.path);
         Ok(connection)
     }
 
     async fn initialize(&mut self) -> Result<()> {
         let id = Id::from(0);
-        let request =
-            render::request(&id, "initialize", &initialize_params(ClientCapabilities::default()));
-        let response = self.exchange("POST", &request).await?;
+        let request = render::request(
+            &id,
+            "initialize",
+            &initialize_params(Hello {
+                revision: Revision::LAST_LEGACY,
+                capabilities: ClientCapabilities::default(),
+            }),
+        );
+        let response = self.exchange("POST", "", &request).await?;
         let result: Value = self.reply(&response, &id)?.result()?;
         let revision =
             result["protocolVersion"].as_str().context("the server named no revision")?;
@@ -80,22 +97,45 @@ impl Connection {
             self.head += &format!("Mcp-Session-Id: {session}\r\n");
         }
         let status = self
-            .exchange("POST", &render::notification("notifications/initialized", &json!({})))
+            .exchange("POST", "", &render::notification("notifications/initialized", &json!({})))
             .await?
             .status;
         ensure!(status == 202, "`notifications/initialized` got HTTP {status}");
         Ok(())
     }
 
-    /// Returns the reply, if it is a result with the request's id.
-    pub async fn call(&mut self, id: &Id, request: &[u8]) -> Result<Message<'_>> {
-        let response = self.exchange("POST", request).await?;
+    /// Returns the reply, if it is a result with the request's id. `headers` are whole lines.
+    pub async fn call(&mut self, id: &Id, headers: &str, request: &[u8]) -> Result<Message<'_>> {
+        let response = self.exchange("POST", headers, request).await?;
         self.reply(&response, id)
+    }
+
+    /// Returns the body of the response, unread.
+    pub async fn fetch(&mut self, request: &[u8]) -> Result<&[u8]> {
+        self.exchange("POST", "", request).await?;
+        Ok(&self.body)
+    }
+
+    /// Opens a stream of unsolicited messages, and leaves it open.
+    pub async fn listen(&mut self, era: Era) -> Result<()> {
+        if era == Era::Legacy {
+            self.send("GET", "", b"").await?;
+        } else {
+            let notes = stateless_meta(ClientCapabilities::default(), None);
+            let params =
+                format!(r#"{{"_meta":{{{notes}}},"notifications":{{"toolsListChanged":true}}}}"#);
+            let request = render::raw(Some(&Id::from(0)), "subscriptions/listen", &params);
+            self.send("POST", "Mcp-Method: subscriptions/listen\r\n", &request).await?;
+        }
+        self.fill(1).await?;
+        let is_stream = memchr::memmem::find(&self.input, b"text/event-stream").is_some();
+        ensure!(is_stream, "no stream was opened: {}", excerpt(&self.input));
+        Ok(())
     }
 
     pub async fn close(mut self) {
         // A server need not support this.
-        let _ = self.exchange("DELETE", b"").await;
+        let _ = self.exchange("DELETE", "", b"").await;
     }
 
     fn reply(&self, response: &Response, id: &Id) -> Result<Message<'_>> {
@@ -124,17 +164,23 @@ impl Connection {
         }
     }
 
-    /// Sends a request, and reads the response's body into `self.body`.
-    async fn exchange(&mut self, verb: &str, body: &[u8]) -> Result<Response> {
+    async fn send(&mut self, verb: &str, headers: &str, body: &[u8]) -> Result<()> {
         if self.must_reconnect {
             self.stream = connect(&self.address).await?;
         }
         self.output.clear();
-        write!(self.output, "{verb}{}Content-Length: {}\r\n\r\n", self.head, body.len())?;
+        let Self { path, head, output, .. } = self;
+        write!(output, "{verb} {path}{head}{headers}Content-Length: {}\r\n\r\n", body.len())?;
         self.output.extend_from_slice(body);
         self.stream.write_all(&self.output).await?;
         self.input.clear();
         self.body.clear();
+        Ok(())
+    }
+
+    /// Sends a request, and reads the response's body into `self.body`.
+    async fn exchange(&mut self, verb: &str, headers: &str, body: &[u8]) -> Result<Response> {
+        self.send(verb, headers, body).await?;
         loop {
             self.fill(self.input.len() + 1).await?;
             let mut headers = [httparse::EMPTY_HEADER; 64];

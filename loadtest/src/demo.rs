@@ -35,11 +35,11 @@ struct Arguments<'a> {
     times: Option<usize>,
 }
 
-/// Writes each reply by itself, as real servers do.
-pub fn serve_stdio() -> io::Result<()> {
+/// Writes each reply by itself, as real servers do. `extra_tools` only make its list longer.
+pub fn serve_stdio(extra_tools: usize) -> io::Result<()> {
     let (mut input, mut output, mut line) = (io::stdin().lock(), io::stdout().lock(), Vec::new());
     while input.read_until(b'\n', &mut line)? > 0 {
-        if let Some(mut reply) = answer(&line) {
+        if let Some(mut reply) = answer(&line, extra_tools) {
             reply.push(b'\n');
             output.write_all(&reply)?;
         }
@@ -69,7 +69,7 @@ async fn serve_connection(mut stream: TcpStream) -> io::Result<()> {
         let end = start + crate::connection::content_length(request.headers).unwrap_or_default();
         let Some(body) = input.get(start..end) else { continue };
         let (status, reply) =
-            answer(body).map_or(("202 Accepted", Vec::new()), |reply| ("200 OK", reply));
+            answer(body, 0).map_or(("202 Accepted", Vec::new()), |reply| ("200 OK", reply));
         let head = format!(
             "HTTP/1.1 {status}\r\ncontent-type: application/json\r\ncontent-length: {}\r\n",
             reply.len()
@@ -84,7 +84,7 @@ async fn serve_connection(mut stream: TcpStream) -> io::Result<()> {
     Ok(())
 }
 
-fn answer(bytes: &[u8]) -> Option<Vec<u8>> {
+fn answer(bytes: &[u8], extra_tools: usize) -> Option<Vec<u8>> {
     let request = Message::parse(Cow::Borrowed(bytes), None).ok()?;
     let (Kind::Request(method), Some(id)) = (request.kind(), request.id()) else { return None };
     let result = match method {
@@ -92,7 +92,7 @@ fn answer(bytes: &[u8]) -> Option<Vec<u8>> {
             json!({ "content": [{ "type": "text", "text": cause }], "isError": true }).to_string()
         })),
         Method::Initialize => Hello::parse(&request).map(greeting),
-        Method::List(Listing::Tools) => Ok(tools()),
+        Method::List(Listing::Tools) => Ok(tools(extra_tools)),
         Method::Ping => Ok("{}".to_owned()),
         _ => Err(RpcError::new(Code::MethodNotFound, "the demo server has only tools")),
     };
@@ -107,8 +107,8 @@ fn greeting(hello: Hello) -> String {
     json!({ "protocolVersion": hello.revision.name(), "capabilities": { "tools": {} }, "serverInfo": info }).to_string()
 }
 
-fn tools() -> String {
-    let tool = |name, description, properties: serde_json::Value| {
+fn tools(extra: usize) -> String {
+    let tool = |name: &str, description, properties: serde_json::Value| {
         let required: Vec<_> =
             properties.as_object().into_iter().flat_map(|all| all.keys()).collect();
         let schema = json!({ "type": "object", "properties": properties, "required": required });
@@ -121,7 +121,12 @@ fn tools() -> String {
         "Returns the text, repeated.",
         json!({ "text": text, "times": { "type": "integer", "minimum": 0 } }),
     );
-    json!({ "tools": [echo, repeat] }).to_string()
+    let filler =
+        "Takes up room in the list, as a real tool with a paragraph of description would. "
+            .repeat(4);
+    let extra =
+        (0..extra).map(|number| tool(&format!("extra{number}"), &filler, json!({ "text": text })));
+    json!({ "tools": Vec::from_iter([echo, repeat].into_iter().chain(extra)) }).to_string()
 }
 
 fn call(request: &[u8]) -> Result<String, String> {

@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::{join_all, try_join_all};
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use toolquay_protocol::{Id, Message};
+use toolquay_protocol::{ClientCapabilities, Era, Id, Message, mirror, stateless_meta};
 
 use crate::connection::{Connection, excerpt};
 
@@ -17,22 +17,36 @@ use crate::connection::{Connection, excerpt};
 const GRACE: Duration = Duration::from_secs(60);
 /// Ids start here so that all have the same length.
 const FIRST_ID: u64 = 1_000_000_000;
+const LIST_REQUEST: &[u8] = br#"{"jsonrpc":"2.0","id":1,"method":"tools/list","params":{}}"#;
+/// More would overflow a listener's queue.
+const OPENING_AT_ONCE: usize = 512;
 
 #[derive(Clone, Debug)]
 pub struct Target {
     pub url: String,
     pub key: Option<String>,
+    pub era: Era,
+    /// In place of the URL's path, once the handshake is over.
+    pub later_path: Option<String>,
+}
+
+impl Target {
+    pub fn new(url: String, key: Option<String>, era: Era) -> Self {
+        Self { url, key, era, later_path: None }
+    }
 }
 
 #[derive(Clone, Debug)]
 pub enum Workload {
-    /// Requests of this many bytes to the demo server's `echo`. Each has its own text, which must
+    /// Requests of this many bytes, less any `_meta`, to the demo server's `echo`. Each has its own text, which must
     /// come back.
     Echo(usize),
     /// Results of at least this many bytes from the demo server's `repeat`, checked likewise.
     Repeat(usize),
     /// Any tool. Each reply must be a result without `isError`.
     Tool { name: String, arguments: Value },
+    /// A legacy `tools/list`, always with the same id. Each reply must be these bytes.
+    List(Vec<u8>),
 }
 
 #[derive(Debug, Serialize)]
@@ -47,6 +61,7 @@ pub struct Outcome {
 /// Connections that have shaken hands.
 pub struct Load {
     connections: Vec<Connection>,
+    era: Era,
     last_id: u64,
 }
 
@@ -57,10 +72,31 @@ struct Tally {
 
 impl Load {
     pub async fn connect(target: &Target, connections: usize) -> Result<Self> {
-        let opening = try_join_all((0..connections).map(|_| Connection::open(target)));
-        let connections =
-            tokio::time::timeout(GRACE, opening).await.context("the handshake timed out")??;
-        Ok(Self { connections, last_id: FIRST_ID })
+        let mut load = Self { connections: Vec::new(), era: target.era, last_id: FIRST_ID };
+        while load.connections.len() < connections {
+            let count = OPENING_AT_ONCE.min(connections - load.connections.len());
+            let opening = try_join_all((0..count).map(|_| Connection::open(target)));
+            load.connections.extend(
+                tokio::time::timeout(GRACE, opening).await.context("the handshake timed out")??,
+            );
+        }
+        Ok(load)
+    }
+
+    /// The reply to the request of [`Workload::List`].
+    pub async fn list(&mut self) -> Result<Vec<u8>> {
+        let connection = self.connections.first_mut().context("there is no connection")?;
+        Ok(connection.call(&Id::from(1), "", LIST_REQUEST).await?.bytes().to_vec())
+    }
+
+    /// Turns every connection into an idle stream of events.
+    pub async fn listen(&mut self) -> Result<()> {
+        for some in self.connections.chunks_mut(OPENING_AT_ONCE) {
+            let opening =
+                try_join_all(some.iter_mut().map(|connection| connection.listen(self.era)));
+            tokio::time::timeout(GRACE, opening).await.context("a stream did not open")??;
+        }
+        Ok(())
     }
 
     /// Fails at the first reply that is wrong.
@@ -70,7 +106,7 @@ impl Load {
         let loops = self
             .connections
             .iter_mut()
-            .map(|connection| drive(connection, workload, began + duration, &tally));
+            .map(|connection| drive(connection, (workload, self.era), began + duration, &tally));
         tokio::time::timeout(duration + GRACE, try_join_all(loops))
             .await
             .context("a call got no reply")??;
@@ -96,19 +132,35 @@ impl Load {
 
 async fn drive(
     connection: &mut Connection,
-    workload: &Workload,
+    (workload, era): (&Workload, Era),
     end: Instant,
     tally: &RefCell<Tally>,
 ) -> Result<()> {
-    let mut request = Vec::new();
+    let (mut request, mut headers, mut meta) = (Vec::new(), String::new(), String::new());
+    if era == Era::Modern {
+        headers =
+            format!("Mcp-Method: tools/call\r\nMcp-Name: {}\r\n", mirror::encode(workload.tool()));
+        meta =
+            format!(r#","_meta":{{{}}}}}}}"#, stateless_meta(ClientCapabilities::default(), None));
+    }
     let mut sent = Instant::now();
     while sent < end {
         tally.borrow_mut().last_id += 1;
         let number = tally.borrow().last_id;
-        request.clear();
-        let expected = workload.write_request(number, &mut request)?;
-        let reply = connection.call(&Id::from(number), &request).await?;
-        check(&reply, expected.as_ref())?;
+        if let Workload::List(expected) = workload {
+            let reply = connection.fetch(LIST_REQUEST).await?;
+            ensure!(reply == expected, "wrong result: {}", excerpt(reply));
+        } else {
+            request.clear();
+            let expected = workload.write_request(number, &mut request)?;
+            if era == Era::Modern {
+                request.splice(request.len() - "}}".len().., meta.bytes());
+            }
+            check(
+                &connection.call(&Id::from(number), &headers, &request).await?,
+                expected.as_ref(),
+            )?;
+        }
         let now = Instant::now();
         tally.borrow_mut().latencies.record((now - sent).as_micros().try_into()?)?;
         sent = now;
@@ -120,6 +172,14 @@ async fn drive(
 type Expected = (String, usize);
 
 impl Workload {
+    fn tool(&self) -> &str {
+        match self {
+            Self::Echo(_) | Self::List(_) => "echo",
+            Self::Repeat(_) => "repeat",
+            Self::Tool { name, .. } => name,
+        }
+    }
+
     fn write_request(&self, number: u64, request: &mut Vec<u8>) -> Result<Option<Expected>> {
         write!(
             request,
@@ -148,6 +208,7 @@ impl Workload {
                 write!(request, r#"{},"arguments":{arguments}}}}}"#, Value::from(name.as_str()))?;
                 Ok(None)
             }
+            Self::List(_) => bail!("a list is no call"),
         }
     }
 }
@@ -158,7 +219,7 @@ fn check(reply: &Message, expected: Option<&Expected>) -> Result<()> {
         #[serde(rename = "isError")]
         is_error: Option<bool>,
     }
-    const OPENING: &[u8] = br#""result":{"content":[{"type":"text","text":""#;
+    const OPENING: &[u8] = br#""content":[{"type":"text","text":""#;
     let bytes = reply.bytes();
     let is_right = match expected {
         // The demo server's results are known to the byte.

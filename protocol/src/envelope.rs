@@ -9,7 +9,7 @@ use std::ops::Range;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::Method;
+use crate::{Method, meta};
 
 /// A value that the gateway reads or rewrites.
 #[derive(Clone, Copy, Debug)]
@@ -28,11 +28,35 @@ pub(crate) enum Field {
     RefType,
     RefName,
     RefUri,
+    Cursor,
+    TaskId,
+    /// `requestState`, in `params` or in `result`.
+    State,
+    Responses,
+    // In `params._meta`.
+    Revision,
+    Capabilities,
+    ClientInfo,
+    LogLevel,
+    SubscriptionId,
+    // In `result`.
+    ResultType,
+    Ttl,
+    CacheScope,
+    /// `structuredContent`, only if it is no object.
+    BareContent,
+    ServerInfo,
+    // The opening braces of objects that members are added to.
+    Params,
+    Meta,
+    Ref,
+    Result,
+    ResultMeta,
 }
 
 /// Each is held until its object ends, at many times its size.
 const MAX_UNKNOWN_KEYS: usize = 1024;
-const FIELDS: usize = Field::RefUri as usize + 1;
+const FIELDS: usize = Field::ResultMeta as usize + 1;
 
 /// Where each field lies in a message's bytes. An absent field has an empty span.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,8 +67,10 @@ pub(crate) struct Envelope {
     /// A `null` counts as absent, since some servers write one beside the other.
     pub has_result: bool,
     pub has_error: bool,
-    /// `params`, `_meta`, `ref`, `result` or `error` is `null`.
-    pub has_nulls: bool,
+    /// An object that the gateway edits is `null`, or has its key spelt with escapes.
+    pub is_untidy: bool,
+    /// `params` or its `_meta` has a member that no revision knows.
+    pub has_extras: bool,
 }
 
 impl Envelope {
@@ -62,7 +88,7 @@ impl Envelope {
     }
 
     fn is_present(&mut self, value: Option<IgnoredAny>) -> bool {
-        self.has_nulls |= value.is_none();
+        self.is_untidy |= value.is_none();
         value.is_some()
     }
 
@@ -73,8 +99,18 @@ impl Envelope {
     }
 }
 
+/// The first byte of the value that follows `key`. `None` if the key was unescaped elsewhere.
+fn value_opening<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    let end = text.as_bytes().element_offset(key.as_bytes().first()?)? + key.len();
+    let gap = |byte: &u8| byte.is_ascii_whitespace() || *byte == b':';
+    let start = end + 1 + text.as_bytes().get(end + 1..)?.iter().position(|byte| !gap(byte))?;
+    text.get(start..=start)
+}
+
 struct Shape {
     name: &'static str,
+    /// Nothing is authorized on a result, so it may hold whatever its server likes.
+    is_strict: bool,
     members: &'static [(&'static str, Member)],
 }
 
@@ -85,17 +121,19 @@ enum Member {
     Result,
     Error,
     Note(Field),
-    Enter(&'static Shape),
+    NoteUnlessObject(Field),
+    Enter(Field, &'static Shape),
     Skip,
 }
 
 static MESSAGE: Shape = Shape {
     name: "the message",
+    is_strict: true,
     members: &[
         ("jsonrpc", Member::Version),
         ("id", Member::Note(Field::Id)),
         ("method", Member::Method),
-        ("params", Member::Enter(&PARAMS)),
+        ("params", Member::Enter(Field::Params, &PARAMS)),
         ("result", Member::Result),
         ("error", Member::Error),
     ],
@@ -103,29 +141,66 @@ static MESSAGE: Shape = Shape {
 
 static PARAMS: Shape = Shape {
     name: "`params`",
+    is_strict: true,
     members: &[
         ("name", Member::Note(Field::Name)),
         ("arguments", Member::Skip),
-        ("_meta", Member::Enter(&META)),
+        ("_meta", Member::Enter(Field::Meta, &META)),
         ("uri", Member::Note(Field::Uri)),
         ("progressToken", Member::Note(Field::ReportedToken)),
         ("requestId", Member::Note(Field::RequestId)),
         ("level", Member::Note(Field::Level)),
         ("task", Member::Note(Field::Task)),
-        ("ref", Member::Enter(&REFERENCE)),
+        ("ref", Member::Enter(Field::Ref, &REFERENCE)),
+        ("cursor", Member::Note(Field::Cursor)),
+        ("taskId", Member::Note(Field::TaskId)),
+        ("requestState", Member::Note(Field::State)),
+        ("inputResponses", Member::Note(Field::Responses)),
     ],
 };
 
-static META: Shape =
-    Shape { name: "`_meta`", members: &[("progressToken", Member::Note(Field::OfferedToken))] };
+static META: Shape = Shape {
+    name: "`_meta`",
+    is_strict: true,
+    members: &[
+        ("progressToken", Member::Note(Field::OfferedToken)),
+        (meta::REVISION, Member::Note(Field::Revision)),
+        (meta::CAPABILITIES, Member::Note(Field::Capabilities)),
+        (meta::CLIENT_INFO, Member::Note(Field::ClientInfo)),
+        (meta::LOG_LEVEL, Member::Note(Field::LogLevel)),
+        (meta::SUBSCRIPTION_ID, Member::Note(Field::SubscriptionId)),
+        ("traceparent", Member::Skip),
+        ("tracestate", Member::Skip),
+    ],
+};
 
 static REFERENCE: Shape = Shape {
     name: "`ref`",
+    is_strict: true,
     members: &[
         ("type", Member::Note(Field::RefType)),
         ("name", Member::Note(Field::RefName)),
         ("uri", Member::Note(Field::RefUri)),
     ],
+};
+
+static RESULT: Shape = Shape {
+    name: "`result`",
+    is_strict: false,
+    members: &[
+        ("resultType", Member::Note(Field::ResultType)),
+        ("_meta", Member::Enter(Field::ResultMeta, &RESULT_META)),
+        ("ttlMs", Member::Note(Field::Ttl)),
+        ("cacheScope", Member::Note(Field::CacheScope)),
+        ("structuredContent", Member::NoteUnlessObject(Field::BareContent)),
+        ("requestState", Member::Note(Field::State)),
+    ],
+};
+
+static RESULT_META: Shape = Shape {
+    name: "`_meta`",
+    is_strict: false,
+    members: &[(meta::SERVER_INFO, Member::Note(Field::ServerInfo))],
 };
 
 struct Object<'a> {
@@ -155,32 +230,61 @@ impl<'de> Visitor<'de> for Object<'_> {
     }
 
     fn visit_unit<E: de::Error>(self) -> Result<(), E> {
-        self.envelope.has_nulls = true;
+        self.envelope.is_untidy = true;
         Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         let Object { shape, text, envelope } = self;
         let mut keys = Keys { shape, known: 0, unknown: None };
-        while let Some(member) = map.next_key_seed(Text(|key: &str| keys.admit(key)))? {
-            let member = member.map_err(de::Error::custom)?;
+        while let Some((member, opening)) = map.next_key_seed(Text(|key: &str| {
+            let member = keys.admit(key);
+            let may_enter = matches!(
+                member,
+                Ok(Member::Result | Member::Enter(..) | Member::NoteUnlessObject(_))
+            );
+            (member, may_enter.then(|| value_opening(text, key)).flatten())
+        }))? {
+            let brace = opening.filter(|opening| *opening == "{");
             // `RawValue` scans its text twice, so it is kept for short values whose place matters.
-            match member {
-                Member::Version => {
+            match (member.map_err(de::Error::custom)?, brace) {
+                (Member::Version, _) => {
                     envelope.is_version_2 = map.next_value_seed(Text(|text: &str| text == "2.0"))?
                 }
-                Member::Method => {
+                (Member::Method, _) => {
                     envelope.method = Some(map.next_value_seed(Text(Method::from_name))?)
                 }
-                Member::Result => envelope.has_result = envelope.is_present(map.next_value()?),
-                Member::Error => envelope.has_error = envelope.is_present(map.next_value()?),
-                Member::Note(field) => {
+                (Member::Result, Some(brace)) => {
+                    envelope.has_result = true;
+                    envelope.note(Field::Result, text, brace);
+                    map.next_value_seed(Object { shape: &RESULT, text, envelope })?;
+                }
+                (Member::Result, None) => {
+                    envelope.is_untidy = true;
+                    envelope.has_result = envelope.is_present(map.next_value()?);
+                }
+                (Member::Error, _) => envelope.has_error = envelope.is_present(map.next_value()?),
+                (Member::Note(field), _) | (Member::NoteUnlessObject(field), None) => {
                     envelope.note(field, text, map.next_value::<&RawValue>()?.get());
                 }
-                Member::Enter(shape) => map.next_value_seed(Object { shape, text, envelope })?,
-                Member::Skip => drop(map.next_value::<IgnoredAny>()?),
+                (Member::Enter(field, shape), Some(brace)) => {
+                    envelope.note(field, text, brace);
+                    map.next_value_seed(Object { shape, text, envelope })?;
+                }
+                (Member::Enter(_, shape), None) => {
+                    envelope.is_untidy = true;
+                    if shape.is_strict {
+                        map.next_value_seed(Object { shape, text, envelope })?;
+                    } else {
+                        map.next_value::<IgnoredAny>()?;
+                    }
+                }
+                (Member::Skip | Member::NoteUnlessObject(_), _) => {
+                    map.next_value::<IgnoredAny>()?;
+                }
             }
         }
+        envelope.has_extras |= keys.unknown.is_some();
         Ok(())
     }
 }
@@ -197,10 +301,11 @@ struct Keys {
 impl Keys {
     fn admit(&mut self, key: &str) -> Result<Member, String> {
         match self.shape.members.iter().position(|(name, _)| *name == key) {
-            Some(index) if self.known & (1 << index) == 0 => {
+            Some(index) if self.known & (1 << index) == 0 || !self.shape.is_strict => {
                 self.known |= 1 << index;
                 Ok(self.shape.members[index].1)
             }
+            None if !self.shape.is_strict => Ok(Member::Skip),
             None if self.unknown.as_ref().is_some_and(|keys| keys.len() == MAX_UNKNOWN_KEYS) => {
                 Err(format!("more than {MAX_UNKNOWN_KEYS} unknown keys in {}", self.shape.name))
             }

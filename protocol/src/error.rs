@@ -1,4 +1,4 @@
-//! JSON-RPC errors that the gateway raises itself.
+//! JSON-RPC errors that the gateway raises or acts on.
 
 use serde_json::Value;
 
@@ -9,6 +9,14 @@ pub enum Code {
     InvalidRequest = -32600,
     MethodNotFound = -32601,
     InvalidParams = -32602,
+    Internal = -32603,
+    /// The stateless era uses `InvalidParams` for it.
+    ResourceNotFound = -32002,
+    HeaderMismatch = -32020,
+    MissingCapability = -32021,
+    UnsupportedRevision = -32022,
+    /// Only in 2025-11-25.
+    UrlElicitationRequired = -32042,
     Unauthorized = -31001,
     Forbidden = -31002,
     NotFound = -31003,
@@ -32,6 +40,10 @@ pub struct RpcError {
 impl RpcError {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), data: None }
+    }
+
+    pub fn invalid_params(message: impl Into<String>) -> Self {
+        Self::new(Code::InvalidParams, message)
     }
 
     pub fn with_data(self, data: Value) -> Self {

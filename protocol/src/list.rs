@@ -1,11 +1,13 @@
 //! The results of the four list methods.
 
+use std::borrow::Borrow;
+
 use serde_json::value::RawValue;
 
 use crate::members::Members;
 use crate::{Feature, Message};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Listing {
     Tools,
     Prompts,
@@ -34,6 +36,7 @@ impl Listing {
 }
 
 /// One page of a list.
+#[derive(Clone)]
 pub struct Page<'a> {
     listing: Listing,
     result: Members<'a>,
@@ -55,23 +58,30 @@ impl<'a> Page<'a> {
     }
 
     pub fn next_cursor(&self) -> Option<String> {
-        serde_json::from_str(self.result.get("nextCursor")?).ok()
+        self.result.read("nextCursor")
     }
 
-    /// The result with only the entries whose name or URI passes. One that has none is dropped.
+    /// Each entry's name or URI, and its members. One that has none is left out.
+    pub(crate) fn named_entries(&self) -> impl Iterator<Item = (String, Members<'a>, &'a str)> {
+        let name_key = self.listing.keys().1;
+        self.entries.iter().filter_map(move |entry| {
+            let members = Members::parse(entry.get())?;
+            Some((members.read(name_key)?, members, entry.get()))
+        })
+    }
+
+    /// The result with only the entries whose name or URI passes, for its caller's eyes alone.
     pub fn filtered(&self, keep: impl Fn(&str) -> bool) -> String {
-        let (array_key, name_key) = self.listing.keys();
-        let name = |entry: &str| {
-            serde_json::from_str::<String>(
-                serde_json::from_str::<Members>(entry).ok()?.get(name_key)?,
-            )
-            .ok()
-        };
-        let entries = self.entries.iter().map(|entry| entry.get());
-        let kept: Vec<_> = entries.filter(|entry| name(entry).is_some_and(|n| keep(&n))).collect();
-        let array = format!("[{}]", kept.join(","));
+        let kept = self.named_entries().filter(|(name, ..)| keep(name));
+        let mut page = self.clone();
+        page.result.replace("cacheScope", r#""private""#);
+        page.with_entries(&kept.map(|(.., json)| json).collect::<Vec<_>>())
+    }
+
+    pub(crate) fn with_entries(&self, entries: &[impl Borrow<str>]) -> String {
+        let array = format!("[{}]", entries.join(","));
         let mut result = self.result.clone();
-        result.replace(array_key, &array);
+        result.replace(self.listing.keys().0, &array);
         result.to_string()
     }
 }

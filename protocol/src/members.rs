@@ -12,9 +12,18 @@ use serde_json::value::RawValue;
 pub(crate) struct Members<'a>(Vec<(String, &'a str)>);
 
 impl<'a> Members<'a> {
+    pub fn parse(json: &'a str) -> Option<Self> {
+        serde_json::from_str(json).ok()
+    }
+
     /// The last value under `key`, which is the one that JavaScript and Python read.
     pub fn get(&self, key: &str) -> Option<&'a str> {
         self.0.iter().rev().find(|(name, _)| name == key).map(|(_, json)| *json)
+    }
+
+    /// The value under `key`, if it is a `T`.
+    pub fn read<T: Deserialize<'a>>(&self, key: &str) -> Option<T> {
+        serde_json::from_str(self.get(key)?).ok()
     }
 
     /// Replaces every value under `key`.
@@ -22,7 +31,9 @@ impl<'a> Members<'a> {
         self.0.iter_mut().filter(|(name, _)| name == key).for_each(|member| member.1 = json);
     }
 
-    pub fn insert(&mut self, key: &str, json: &'a str) {
+    /// Puts `json` last, as the only value under `key`.
+    pub fn set(&mut self, key: &str, json: &'a str) {
+        self.remove(key);
         self.0.push((key.to_owned(), json));
     }
 
@@ -31,16 +42,29 @@ impl<'a> Members<'a> {
     }
 }
 
+impl<'a> IntoIterator for Members<'a> {
+    type Item = (String, &'a str);
+    type IntoIter = std::vec::IntoIter<Self::Item>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
+/// An object of these members, whose values are JSON.
+pub(crate) fn object(members: &[(String, String)]) -> String {
+    Members(members.iter().map(|(key, json)| (key.clone(), json.as_str())).collect()).to_string()
+}
+
 /// Drops the listed keys of `object` where they are `null`, and then does so with the next list
-/// inside the first listed key.
+/// inside each listed key.
 pub(crate) fn without_nulls(object: &str, levels: &[&[&str]]) -> Option<String> {
     let (keys, deeper) = levels.split_first()?;
-    let mut members: Members = serde_json::from_str(object).ok()?;
+    let mut members = Members::parse(object)?;
     members.0.retain(|(name, json)| *json != "null" || !keys.contains(&name.as_str()));
-    let inner = members.get(keys.first()?).and_then(|inner| without_nulls(inner, deeper));
-    if let Some(inner) = &inner {
-        members.replace(keys[0], inner);
-    }
+    let tidy = |key| Some((key, without_nulls(members.get(key)?, deeper)?));
+    let inner: Vec<_> = keys.iter().copied().filter_map(tidy).collect();
+    inner.iter().for_each(|(key, json)| members.replace(key, json));
     Some(members.to_string())
 }
 

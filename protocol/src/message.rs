@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use serde::Deserialize;
 
+use crate::edit::Edit;
 use crate::envelope::{Envelope, Field};
 use crate::{Code, Feature, Id, Level, Method, Outline, RpcError, Splice, members};
 
@@ -25,6 +26,8 @@ pub enum Invalid {
     Json(#[from] serde_json::Error),
     #[error("JSON is nested deeper than the limit of {0}")]
     TooDeep(usize),
+    #[error("only revision 2025-03-26 has batches; send one message at a time")]
+    Batch,
     #[error("{0}")]
     Rule(&'static str),
 }
@@ -75,7 +78,7 @@ impl<'a> Message<'a> {
             return Err(Invalid::Rule("a message must be shorter than 4 GiB"));
         }
         if text.trim_ascii_start().starts_with('[') {
-            return Err(Invalid::Rule("batches are not supported; send one message at a time"));
+            return Err(Invalid::Batch);
         }
         self.envelope.read(text)?;
         if let Some(limit) = max_depth
@@ -126,13 +129,24 @@ impl<'a> Message<'a> {
         Id::from_json(self.raw(Field::Id)?)
     }
 
-    /// The method as its sender named it. This reads the message again.
-    pub fn method_name(&self) -> String {
+    /// The method as its sender named it.
+    pub fn method_name(&self) -> Cow<'static, str> {
         #[derive(Deserialize)]
         struct Named {
             method: String,
         }
-        serde_json::from_slice(&self.bytes).map(|Named { method }| method).unwrap_or_default()
+        let read_again = || serde_json::from_slice(&self.bytes).map(|Named { method }| method);
+        let known = self.envelope.method.and_then(Method::name);
+        known.map_or_else(|| read_again().unwrap_or_default().into(), Cow::Borrowed)
+    }
+
+    /// The `params` of a request or a notification. This reads the message again.
+    pub fn params<'s, T: Deserialize<'s>>(&'s self) -> serde_json::Result<T> {
+        #[derive(Deserialize)]
+        struct Request<T> {
+            params: T,
+        }
+        serde_json::from_slice(&self.bytes).map(|Request { params }| params)
     }
 
     /// The `result` of a successful reply. This reads the message again.
@@ -144,19 +158,29 @@ impl<'a> Message<'a> {
         serde_json::from_slice(&self.bytes).map(|Success { result }| result)
     }
 
-    /// The `message` of a failed reply. This reads the message again.
-    pub fn error_text(&self) -> String {
+    /// The `error` of a failed reply. This reads the message again.
+    pub fn error<'s, T: Deserialize<'s>>(&'s self) -> serde_json::Result<T> {
         #[derive(Deserialize)]
-        struct Failure {
-            error: Cause,
+        struct Failure<T> {
+            error: T,
         }
+        serde_json::from_slice(&self.bytes).map(|Failure { error }| error)
+    }
+
+    pub fn error_text(&self) -> String {
         #[derive(Deserialize)]
         struct Cause {
             message: String,
         }
-        let failure = serde_json::from_slice(&self.bytes);
-        failure
-            .map_or_else(|_| "an error with no message".into(), |Failure { error }| error.message)
+        self.error().map_or_else(|_| "an error with no message".into(), |Cause { message }| message)
+    }
+
+    pub fn is_error(&self, code: Code) -> bool {
+        #[derive(Deserialize)]
+        struct Cause {
+            code: i64,
+        }
+        self.kind == Kind::Error && self.error().is_ok_and(|cause: Cause| cause.code == code as i64)
     }
 
     /// The token under which a request asks to hear of its progress.
@@ -181,15 +205,40 @@ impl<'a> Message<'a> {
         self.present(Field::Task).is_some()
     }
 
+    pub fn task_id(&self) -> Option<Cow<'_, str>> {
+        self.string(Field::TaskId)
+    }
+
+    /// Whether it names its revision, as every request of the stateless era does.
+    pub fn is_stateless(&self) -> bool {
+        self.raw(Field::Revision).is_some()
+    }
+
+    /// The least severe log message that a stateless request wants to hear.
+    pub fn wanted_level(&self) -> Option<Level> {
+        Level::from_name(&self.string(Field::LogLevel)?)
+    }
+
+    /// The id of the `subscriptions/listen` that a notification belongs to.
+    pub fn subscription(&self) -> Option<Id> {
+        Id::from_json(self.raw(Field::SubscriptionId)?)
+    }
+
+    pub fn request_state(&self) -> Option<Cow<'_, str>> {
+        self.string(Field::State)
+    }
+
     /// Some clients write `null` for a member that they do not have, and the TypeScript SDK drops
-    /// such a request without a word. Returns this one without them, if it has any.
-    pub fn without_nulls(&self) -> Option<Message<'static>> {
-        if !self.envelope.has_nulls && self.raw(Field::OfferedToken) != Some(b"null") {
-            return None;
+    /// such a request without a word. This is the message without them, and fit to be edited.
+    pub fn tidy(&self) -> Cow<'_, Self> {
+        if !self.envelope.is_untidy && self.raw(Field::OfferedToken) != Some(b"null") {
+            return Cow::Borrowed(self);
         }
-        let text = str::from_utf8(&self.bytes).ok()?;
         let levels: [&[_]; 3] = [&["params", "result", "error"], &["_meta"], &["progressToken"]];
-        Message::parse(members::without_nulls(text, &levels)?.into_bytes().into(), None).ok()
+        let text = str::from_utf8(&self.bytes).unwrap_or_default();
+        let tidied = members::without_nulls(text, &levels)
+            .and_then(|text| Message::parse(text.into_bytes().into(), None).ok());
+        tidied.map_or(Cow::Borrowed(self), Cow::Owned)
     }
 
     /// The tool, prompt or resource that a request uses, unescaped.
@@ -228,19 +277,33 @@ impl<'a> Message<'a> {
     }
 
     pub fn with_id<'s>(&'s self, id: &'s Id) -> Splice<'s> {
-        Splice::replacing(&self.bytes, [self.envelope.span(Field::Id), None], id.as_json())
+        self.replacing([Some((Field::Id, id.as_json())), None])
     }
 
     /// Puts `id` in place of both the id and the offered progress token.
     pub fn with_id_and_token<'s>(&'s self, id: &'s Id) -> Splice<'s> {
-        let token = self.present(Field::OfferedToken).and(self.envelope.span(Field::OfferedToken));
-        Splice::replacing(&self.bytes, [self.envelope.span(Field::Id), token], id.as_json())
+        let token = self.present(Field::OfferedToken).map(|_| (Field::OfferedToken, id.as_json()));
+        self.replacing([Some((Field::Id, id.as_json())), token])
     }
 
     /// Puts `id` in place of [`Self::subject`].
     pub fn with_subject<'s>(&'s self, id: &'s Id) -> Splice<'s> {
-        let subject = self.envelope.span(self.subject_field());
-        Splice::replacing(&self.bytes, [subject, None], id.as_json())
+        self.replacing([Some((self.subject_field(), id.as_json())), None])
+    }
+
+    #[inline]
+    pub(crate) fn replacing<'s>(&'s self, values: [Option<(Field, &'s [u8])>; 2]) -> Splice<'s> {
+        let place = |(field, json)| Some((self.envelope.span(field)?, json));
+        Splice::replacing(&self.bytes, values.map(|value| value.and_then(place)))
+    }
+
+    /// The message must be [tidy](Self::tidy).
+    pub(crate) fn edit(&self) -> Edit<'_> {
+        Edit::new(&self.bytes, &self.envelope)
+    }
+
+    pub(crate) fn has_extras(&self) -> bool {
+        self.envelope.has_extras
     }
 
     fn subject_field(&self) -> Field {
@@ -250,16 +313,16 @@ impl<'a> Message<'a> {
         }
     }
 
-    fn raw(&self, field: Field) -> Option<&[u8]> {
+    pub(crate) fn raw(&self, field: Field) -> Option<&[u8]> {
         self.bytes.get(self.envelope.span(field)?)
     }
 
     /// Like `raw`, but reads `null` as absent.
-    fn present(&self, field: Field) -> Option<&[u8]> {
+    pub(crate) fn present(&self, field: Field) -> Option<&[u8]> {
         self.raw(field).filter(|json| *json != b"null")
     }
 
-    fn string(&self, field: Field) -> Option<Cow<'_, str>> {
+    pub(crate) fn string(&self, field: Field) -> Option<Cow<'_, str>> {
         match self.raw(field)? {
             [b'"', plain @ .., b'"'] if !plain.contains(&b'\\') => {
                 str::from_utf8(plain).ok().map(Cow::Borrowed)

@@ -68,6 +68,12 @@ impl Outline {
         }
     }
 
+    /// The id, if the text is a request.
+    pub fn request_id(&self) -> Option<Id> {
+        let message = Message::parse(Cow::Borrowed(&self.kept), None).ok()?;
+        message.id().filter(|_| matches!(message.kind(), Kind::Request(_)))
+    }
+
     /// The id, if the text looks like a reply.
     pub fn reply_id(&self) -> Option<Id> {
         match Message::parse(Cow::Borrowed(&self.kept), None) {

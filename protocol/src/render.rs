@@ -2,14 +2,19 @@
 
 use serde_json::{Value, json};
 
-use crate::{Id, RpcError};
+use crate::{Id, Message, RpcError};
 
 pub fn request(id: &Id, method: &str, params: &Value) -> Vec<u8> {
-    message(Some(id), &format!(r#""method":{},"params":{params}"#, Value::from(method)))
+    raw(Some(id), method, &params.to_string())
 }
 
 pub fn notification(method: &str, params: &Value) -> Vec<u8> {
-    message(None, &format!(r#""method":{},"params":{params}"#, Value::from(method)))
+    raw(None, method, &params.to_string())
+}
+
+/// `params` must be JSON.
+pub fn raw(id: Option<&Id>, method: &str, params: &str) -> Vec<u8> {
+    message(id, &format!(r#""method":{},"params":{params}"#, Value::from(method)))
 }
 
 /// `result` must be JSON.
@@ -23,7 +28,17 @@ pub fn error(id: Option<&Id>, error: &RpcError) -> Vec<u8> {
     if let Some(data) = &error.data {
         object["data"] = Value::clone(data);
     }
-    message(id, &format!(r#""error":{object}"#))
+    failure(id, &object.to_string())
+}
+
+/// `error` must be JSON.
+pub fn failure(id: Option<&Id>, error: &str) -> Vec<u8> {
+    message(id, &format!(r#""error":{error}"#))
+}
+
+/// Reads back what this module wrote.
+pub fn parsed(rendered: Vec<u8>) -> Result<Message<'static>, RpcError> {
+    Message::parse(rendered.into(), None).map_err(|rejected| rejected.cause.to_error())
 }
 
 fn message(id: Option<&Id>, members: &str) -> Vec<u8> {

@@ -13,21 +13,19 @@ impl<'a> Splice<'a> {
         Self { parts: [json, &[], &[], &[], &[]] }
     }
 
-    /// `spans` lie in `json` and do not overlap.
-    pub(crate) fn replacing(
-        json: &'a [u8],
-        spans: [Option<Range<usize>>; 2],
-        with: &'a [u8],
-    ) -> Self {
-        match spans {
+    /// The spans lie in `json` and do not overlap.
+    #[inline]
+    pub(crate) fn replacing(json: &'a [u8], values: [Option<(Range<usize>, &'a [u8])>; 2]) -> Self {
+        match values {
             [None, None] => Self::whole(json),
-            [Some(only), None] | [None, Some(only)] => {
-                Self { parts: [&json[..only.start], with, &json[only.end..], &[], &[]] }
+            [Some((only, value)), None] | [None, Some((only, value))] => {
+                Self { parts: [&json[..only.start], value, &json[only.end..], &[], &[]] }
             }
             [Some(a), Some(b)] => {
-                let (first, last) = if a.start < b.start { (a, b) } else { (b, a) };
+                let ((first, one), (last, other)) =
+                    if a.0.start < b.0.start { (a, b) } else { (b, a) };
                 let between = &json[first.end..last.start];
-                Self { parts: [&json[..first.start], with, between, with, &json[last.end..]] }
+                Self { parts: [&json[..first.start], one, between, other, &json[last.end..]] }
             }
         }
     }
@@ -37,19 +35,12 @@ impl<'a> Splice<'a> {
     }
 
     /// Appends the message as one line of [`Self::size`] bytes, with no line ending.
-    ///
-    /// In valid JSON a raw CR or LF can only be white space. Left in, it would let a sender put a
-    /// second, unchecked message on a line of its own.
     pub fn write_to(&self, out: &mut Vec<u8>) {
         let start = out.len();
         for part in self.parts.iter().filter(|part| !part.is_empty()) {
             out.extend_from_slice(part);
         }
-        if let Some(first) = memchr::memchr2(b'\r', b'\n', &out[start..]) {
-            for byte in &mut out[start + first..] {
-                *byte = if matches!(*byte, b'\r' | b'\n') { b' ' } else { *byte };
-            }
-        }
+        flatten(&mut out[start..]);
     }
 
     /// Appends the message and a line ending, as stdio frames it.
@@ -63,5 +54,15 @@ impl<'a> Splice<'a> {
         let mut out = Vec::with_capacity(self.size());
         self.write_to(&mut out);
         out
+    }
+}
+
+/// In valid JSON a raw CR or LF can only be white space. Left in, it would let a sender put a
+/// second, unchecked message on a line of its own.
+pub(crate) fn flatten(json: &mut [u8]) {
+    if let Some(first) = memchr::memchr2(b'\r', b'\n', json) {
+        for byte in &mut json[first..] {
+            *byte = if matches!(*byte, b'\r' | b'\n') { b' ' } else { *byte };
+        }
     }
 }

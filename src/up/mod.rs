@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
-use toolquay_config::{Policy, Program, Server};
+use toolquay_config::{HostPolicy, Policy, Program, Server, Upstream};
 use toolquay_controlplane::admin::{self, Guard};
 use toolquay_controlplane::api::{Gateway, State};
 use toolquay_controlplane::{ControlPlane, DataDir, Fleet, Launcher, Setting, TrialFailure};
@@ -46,7 +46,7 @@ pub async fn run(args: Args, common: &Common) -> Result<()> {
     let config = args.config.as_deref();
     let servers = read_servers(config)?;
     let data = DataDir::claim(&common.data_dir()?)?;
-    let (plane, first_key) = start(&args, &data, servers).await?;
+    let (plane, address, first_key) = start(&args, &data, servers).await?;
     welcome::print(&plane.status(), first_key, common.json)?;
 
     let had_terminal = io::stdout().is_terminal();
@@ -58,7 +58,7 @@ pub async fn run(args: Args, common: &Common) -> Result<()> {
                 // The same signal says that the terminal has closed.
                 _ if had_terminal && !io::stdout().is_terminal() => break,
                 Ok(servers) => {
-                    plane.set_servers(servers).await?;
+                    plane.set_servers(without_loops(servers, &args, address)).await?;
                     tracing::info!("the configuration was read again\n{}", welcome::servers(&plane.status()));
                     trials = try_servers(&plane, common.json);
                 }
@@ -74,10 +74,10 @@ async fn start(
     args: &Args,
     data: &DataDir,
     servers: Vec<Server>,
-) -> Result<(Arc<ControlPlane>, Option<FirstKey>)> {
+) -> Result<(Arc<ControlPlane>, SocketAddr, Option<FirstKey>)> {
     let workers = args.workers.map_or_else(std::thread::available_parallelism, Ok)?;
     ensure!(workers.get() <= MAX_WORKERS, "--workers can be at most {MAX_WORKERS}");
-    let Serving { link, url, driver } = args.serving.start_data_plane(workers)?;
+    let Serving { link, address, url, driver } = args.serving.start_data_plane(workers)?;
     let (admin_listener, admin_address) = serving::bind(args.admin_listen, "--admin-listen")?;
     let launcher = Launcher::new(data, args.config.as_deref()).await?;
     let gateway = Gateway {
@@ -90,7 +90,9 @@ async fn start(
     };
     let plane =
         ControlPlane::open(data, Fleet::start(link, launcher, Setting::Gateway), gateway).await?;
-    let guard = Guard { token: data.admin_token()?.digest(), hosts: args.serving.hosts() };
+    // No web page has any business with the admin API.
+    let hosts = HostPolicy { origins: Vec::new(), ..args.serving.hosts() };
+    let guard = Guard { token: data.admin_token()?.digest(), hosts };
     admin_listener.set_nonblocking(true)?;
     let admin_listener = tokio::net::TcpListener::from_std(admin_listener)?;
     // Whoever sees the health URL answer must be able to find the key and the admin API too.
@@ -100,9 +102,9 @@ async fn start(
         .map(|created| FirstKey::hand_over(created.key, data))
         .transpose()?;
     data.announce_admin(admin_address)?;
-    plane.set_servers(servers).await?;
+    plane.set_servers(without_loops(servers, args, address)).await?;
     tokio::spawn(admin::serve(admin_listener, Arc::clone(&plane), guard));
-    Ok((plane, first_key))
+    Ok((plane, address, first_key))
 }
 
 fn read_servers(config: Option<&Path>) -> Result<Vec<Server>> {
@@ -114,6 +116,17 @@ fn read_servers(config: Option<&Path>) -> Result<Vec<Server>> {
     Ok(file.servers)
 }
 
+/// A client's own file often lists the gateway, which would then call itself.
+fn without_loops(mut servers: Vec<Server>, args: &Args, address: SocketAddr) -> Vec<Server> {
+    let hosts = args.serving.hosts();
+    for server in &mut servers {
+        if server.remote().is_some_and(|remote| hosts.is_own(remote.authority(), address)) {
+            server.upstream = Err("its URL is this gateway's own".into());
+        }
+    }
+    servers
+}
+
 fn demo_server() -> Result<Server> {
     // In a shim, as here, this is the `toolquay` binary, wherever that lies.
     let command = "/proc/self/exe".to_owned();
@@ -122,7 +135,7 @@ fn demo_server() -> Result<Server> {
     Ok(Server {
         name: "demo".parse()?,
         policy: Policy::default(),
-        program: Ok(program),
+        upstream: Ok(Upstream::Program(program)),
         env_file: None,
     })
 }

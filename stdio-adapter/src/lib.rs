@@ -1,8 +1,13 @@
-//! Many callers on one stdio stream, and the shim that supervises one server.
+//! Many callers on one server's stream, and the shim that supervises one server.
 
 mod lines;
+mod memory;
 mod mux;
 pub mod shim;
 
 pub use lines::{Line, Lines};
-pub use mux::{Client, Event, Multiplexer, Outputs, Recipient, SessionId};
+pub use memory::{Budget, Lease};
+pub use mux::{
+    Client, Event, Failure, ListFilter, Multiplexer, Outputs, Profile, Reach, Recipient, Rework,
+    SessionId, Submission,
+};

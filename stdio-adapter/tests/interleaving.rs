@@ -5,18 +5,20 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod support;
+
 use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
-use toolquay_config::link::{Caller, LogSource, Next};
+use toolquay_config::link::{Caller, Next};
 use toolquay_config::{Isolation, KeyId};
-use toolquay_protocol::{ClientCapabilities, Code, Hello, Message, Revision, RpcError, Splice};
-use toolquay_stdio_adapter::{Client, Event, Multiplexer, Outputs, Recipient, SessionId};
+use toolquay_protocol::{ClientCapabilities, Code, Hello, Message, Revision, RpcError};
+use toolquay_stdio_adapter::{Client, Event, Multiplexer, Recipient, SessionId, Submission};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
+use self::support::{Audience, Host, message};
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -71,7 +73,6 @@ struct Exchange {
     certainly_unsent: bool,
 }
 
-/// The clients' side, which checks each event as it comes. An address is an exchange's number.
 #[derive(Default)]
 struct Clients {
     exchanges: Vec<Exchange>,
@@ -82,10 +83,8 @@ struct Clients {
     results: usize,
 }
 
-impl Outputs<usize> for Clients {
-    fn deliver(&mut self, to: usize, event: Event<Splice<'_>>) {
-        let event =
-            event.map(|message| serde_json::from_slice::<Value>(&message.to_vec()).unwrap());
+impl Audience for Clients {
+    fn hear(&mut self, to: usize, event: Event<Value>) {
         let Exchange { client, id, is_over, .. } = &self.exchanges[to];
         assert!(!is_over, "an event came after the end of exchange {to}: {event:?}");
         match &event {
@@ -128,18 +127,12 @@ impl Outputs<usize> for Clients {
         self.exchanges[to].certainly_unsent =
             matches!(&event, Event::Error(reply) if reply["error"]["data"]["mayHaveRun"] == false);
     }
-
-    fn log(&mut self, _: LogSource, _: &[u8]) {}
-
-    fn broken(&mut self) {
-        panic!("the model server does nothing wrong");
-    }
 }
 
 struct World {
     mux: Multiplexer<usize>,
     isolation: Isolation,
-    clients: Clients,
+    clients: Host<Clients>,
     now: Instant,
     /// Every call that any process has read, and how many of them an earlier process did.
     read: Vec<Value>,
@@ -147,21 +140,14 @@ struct World {
     questions_asked: usize,
 }
 
-fn message(mut value: Value) -> Message<'static> {
-    value["jsonrpc"] = "2.0".into();
-    Message::parse(value.to_string().into_bytes().into(), None).unwrap()
-}
-
 impl World {
     fn new(isolation: Isolation) -> Self {
         let now = Instant::now();
-        let mut mux = Multiplexer::new("model".parse().unwrap(), isolation, TIMEOUT, now);
-        mux.wake(now);
-        mux.started(now);
+        let mux = support::multiplexer(isolation, now);
         Self {
             mux,
             isolation,
-            clients: Clients::default(),
+            clients: Host::default(),
             now,
             read: Vec::new(),
             before_restart: 0,
@@ -172,7 +158,10 @@ impl World {
     fn open(&mut self, session: u8, id: Value) -> (Client, Recipient<usize>) {
         // A shared instance has two callers with two sessions each.
         let key = if self.isolation == Isolation::Shared { session / 2 } else { 0 };
-        let hello = Hello { revision: Revision::LATEST, capabilities: ClientCapabilities(u8::MAX) };
+        let hello = Hello {
+            revision: Revision::LAST_LEGACY,
+            capabilities: ClientCapabilities(u8::MAX.into()),
+        };
         let client = Client {
             session: SessionId(session.into()),
             caller: Caller::Key(KeyId([key; 8])),
@@ -181,8 +170,8 @@ impl World {
         if !self.mux.touch(client.session, self.now) {
             self.mux.join(&client, self.now, &mut self.clients).unwrap();
         }
-        let recipient = Recipient { address: self.clients.exchanges.len(), streams: true };
-        self.clients.exchanges.push(Exchange {
+        let recipient = Recipient { address: self.clients.0.exchanges.len(), streams: true };
+        self.clients.0.exchanges.push(Exchange {
             client,
             id,
             is_over: false,
@@ -193,20 +182,20 @@ impl World {
 
     fn send(&mut self, session: u8, value: Value) {
         let (client, recipient) = self.open(session, value["id"].clone());
-        self.mux.client_sent(&client, recipient, &message(value), self.now, &mut self.clients);
+        let submission = Submission { message: &message(value), params: None };
+        self.mux.client_sent(&client, recipient, submission, self.now, &mut self.clients);
     }
 
     fn server_says(&mut self, value: Value) {
-        self.mux.server_sent(&message(value), self.now, &mut self.clients);
+        self.mux.server_sent(&message(value), None, self.now, &mut self.clients);
     }
 
     fn server_reads(&mut self) {
-        let mut batch = Vec::new();
-        self.mux.take_outgoing(&mut batch);
-        for line in batch.split_inclusive(|byte| *byte == b'\n') {
-            let line: Value = serde_json::from_slice(line).unwrap();
+        for line in support::read(&mut self.mux, &mut self.clients) {
             if line["method"] == "initialize" {
                 self.server_says(json!({ "id": line["id"], "result": {} }));
+            } else if line["method"] == "server/discover" {
+                self.server_says(json!({ "id": line["id"], "error": {} }));
             } else if line["method"] == "tools/call" {
                 let is_repeat = |earlier: &Value| {
                     earlier["id"] == line["id"]
@@ -219,7 +208,7 @@ impl World {
                 self.read.push(line);
             } else if let Some(from) = line["result"]["from"].as_u64() {
                 let asked =
-                    self.clients.questions.iter().find(|(_, own, _)| *own == line["id"]).unwrap();
+                    self.clients.0.questions.iter().find(|(_, own, _)| *own == line["id"]).unwrap();
                 assert_eq!(
                     asked.2,
                     SessionId(from.into()),
@@ -254,27 +243,27 @@ impl World {
     fn take(&mut self, step: &Step) {
         match *step {
             Step::Call(session, id) => {
-                let params = json!({ "name": "t", "about": self.clients.exchanges.len(), "_meta": { "progressToken": id } });
+                let params = json!({ "name": "t", "about": self.clients.0.exchanges.len(), "_meta": { "progressToken": id } });
                 self.send(session, json!({ "id": id, "method": "tools/call", "params": params }));
             }
             Step::Cancel(session, id) => {
-                self.clients.cancelling = Some(SessionId(session.into()));
+                self.clients.0.cancelling = Some(SessionId(session.into()));
                 self.send(
                     session,
                     json!({ "method": "notifications/cancelled", "params": { "requestId": id } }),
                 );
-                self.clients.cancelling = None;
+                self.clients.0.cancelling = None;
             }
-            Step::Answer(session, which) if !self.clients.questions.is_empty() => {
-                let id = which.get(&self.clients.questions).0.clone();
+            Step::Answer(session, which) if !self.clients.0.questions.is_empty() => {
+                let id = which.get(&self.clients.0.questions).0.clone();
                 self.send(session, json!({ "id": id, "result": { "from": session } }));
             }
-            Step::Disconnect(which) if !self.clients.exchanges.is_empty() => {
-                let address = which.index(self.clients.exchanges.len());
-                let exchange = &mut self.clients.exchanges[address];
-                self.mux.disconnected(exchange.client.session, address);
+            Step::Disconnect(which) if !self.clients.0.exchanges.is_empty() => {
+                let address = which.index(self.clients.0.exchanges.len());
+                let exchange = &mut self.clients.0.exchanges[address];
                 // A call outlives its connection. A stream of unsolicited messages does not.
                 exchange.is_over |= exchange.id.is_null();
+                self.mux.disconnected(exchange.client.session, address, &mut self.clients);
             }
             Step::Answer(..) | Step::Disconnect(_) => {}
             Step::EndSession(session) => {
@@ -283,7 +272,7 @@ impl World {
             }
             Step::Listen(session) => {
                 let (client, recipient) = self.open(session, Value::Null);
-                self.mux.listen(client.session, recipient.address, &mut self.clients);
+                self.mux.listen(client.session, recipient.address, false, &mut self.clients);
             }
             Step::ServerSleeps => {
                 self.mux.sleep("slept", self.now, &mut self.clients);
@@ -323,21 +312,21 @@ proptest! {
         steps.iter().for_each(|step| world.take(step));
 
         // Whatever has happened, a new call works.
-        let results = world.clients.results;
-        for step in [Step::Call(0, 0), Step::ServerReads, Step::ServerReads] {
+        let results = world.clients.0.results;
+        for step in [Step::Call(0, 0), Step::ServerReads, Step::ServerReads, Step::ServerReads] {
             world.take(&step);
         }
         let last = world.read.last().unwrap().clone();
         world.server_says(json!({ "id": last["id"], "result": { "about": last["params"]["about"] } }));
-        prop_assert_eq!(world.clients.results, results + 1);
+        prop_assert_eq!(world.clients.0.results, results + 1);
 
         world.mux.close_listeners(&mut world.clients);
         world.take(&Step::Wait(60));
-        prop_assert!(world.clients.exchanges.iter().all(|exchange| exchange.is_over));
+        prop_assert!(world.clients.0.exchanges.iter().all(|exchange| exchange.is_over));
         prop_assert!(!world.mux.has_sessions() && world.mux.idle_since().is_some());
         for call in &world.read {
             let number: usize = serde_json::from_value(call["params"]["about"].clone()).unwrap();
-            prop_assert!(!world.clients.exchanges[number].certainly_unsent);
+            prop_assert!(!world.clients.0.exchanges[number].certainly_unsent);
         }
     }
 }
@@ -353,7 +342,7 @@ fn a_call_waits_out_a_short_back_off_but_not_a_long_one() {
             &mut world.clients,
         );
         world.take(&Step::Call(0, 0));
-        assert_eq!(world.clients.exchanges[0].certainly_unsent, is_refused);
+        assert_eq!(world.clients.0.exchanges[0].certainly_unsent, is_refused);
         world.mux.started(world.now);
         world.server_reads();
         world.server_reads();
@@ -364,16 +353,14 @@ fn a_call_waits_out_a_short_back_off_but_not_a_long_one() {
 #[test]
 fn one_callers_sessions_and_subscriptions_cannot_keep_another_out() {
     struct Errors(usize);
-    impl Outputs<usize> for Errors {
-        fn deliver(&mut self, _: usize, event: Event<Splice<'_>>) {
+    impl Audience for Errors {
+        fn hear(&mut self, _: usize, event: Event<Value>) {
             self.0 += usize::from(matches!(event, Event::Error(_)));
         }
-        fn log(&mut self, _: LogSource, _: &[u8]) {}
-        fn broken(&mut self) {}
     }
     let World { mut mux, mut now, .. } = World::new(Isolation::Shared);
-    let mut errors = Errors(0);
-    let hello = Hello { revision: Revision::LATEST, capabilities: ClientCapabilities(0) };
+    let mut errors = Host(Errors(0));
+    let hello = Hello { revision: Revision::LAST_LEGACY, capabilities: ClientCapabilities(0) };
     let level =
         message(json!({ "id": 1, "method": "logging/setLevel", "params": { "level": "info" } }));
     let subscribe =
@@ -384,16 +371,14 @@ fn one_callers_sessions_and_subscriptions_cannot_keep_another_out() {
         let client =
             Client { session: SessionId(session), caller: Caller::Key(KeyId([key; 8])), hello };
         mux.join(&client, now, &mut errors).unwrap();
-        mux.client_sent(&client, recipient, request, now, &mut errors);
-        // The model server accepts everything.
-        let mut batch = Vec::new();
-        mux.take_outgoing(&mut batch);
-        for line in
-            serde_json::Deserializer::from_slice(&batch).into_iter::<Value>().map(Result::unwrap)
-        {
-            if line["id"].is_number() {
+        let submission = Submission { message: request, params: None };
+        mux.client_sent(&client, recipient, submission, now, &mut errors);
+        // The model server accepts everything, once it has been greeted in its own era.
+        while let lines @ [_, ..] = &support::read(&mut mux, &mut errors)[..] {
+            for line in lines.iter().filter(|line| line["id"].is_number()) {
                 mux.server_sent(
                     &message(json!({ "id": line["id"], "result": {} })),
+                    None,
                     now,
                     &mut errors,
                 );
@@ -404,6 +389,6 @@ fn one_callers_sessions_and_subscriptions_cannot_keep_another_out() {
     (1..5000).for_each(|session| visit(session, 1, &subscribe));
     (5000..40_000).for_each(|session| visit(session, 1, &level));
     visit(40_000, 0, &subscribe);
-    assert_eq!(errors.0, 0);
+    assert_eq!(errors.0.0, 0);
     assert!(mux.touch(SessionId(0), now), "the other caller's oldest session is kept");
 }

@@ -86,10 +86,7 @@ fn every_method_is_checked_and_a_denial_names_the_scope() {
     }
     let operator = gateway.operator();
     assert_eq!(operator.request("hidden/method", json!({})).reply()["error"]["code"], -32601);
-    assert_eq!(
-        session.request("resources/read", json!({ "uri": "file:///docs/a" })).reply()["result"],
-        json!({})
-    );
+    assert_has(session.result("resources/read", json!({ "uri": "file:///docs/a" })), "contents");
     assert!(!operator.received().contains("hidden"));
 }
 

@@ -45,8 +45,8 @@ fn on_a_terminal_the_first_start_shows_a_working_configuration_for_the_demo_and_
     let demo = &pasted["mcpServers"]["demo"];
     let address = demo["url"].as_str().unwrap().split('/').nth(2).unwrap().to_owned();
     let key = demo["headers"]["Authorization"].as_str().unwrap().replace("Bearer ", "");
-    let session =
-        Session { address, path: "/demo/mcp".into(), key, id: None }.initialize(json!({}));
+    let session = Session { address, path: "/demo/mcp".into(), key, id: None, stateless: None }
+        .initialize(json!({}));
     assert_eq!(
         session.call("echo", json!({ "text": "hi" })).reply()["result"]["content"][0]["text"],
         "hi"
@@ -87,10 +87,10 @@ fn keys_revocations_and_sessions_survive_a_crash_and_an_unchanged_server_is_not_
     let revoked = gateway.create_key(&["revoked"]);
     gateway.json(&["key", "revoke", "revoked"]);
     let keys = gateway.json(&["key", "list"]);
-    eventually("it is tried", || gateway.stderr().contains("fake: 23 tools"));
+    eventually("it is tried", || gateway.stderr().contains("fake: 26 tools"));
 
     gateway.restart(Signal::KILL);
-    eventually("its count is shown", || gateway.stderr().contains("fake: 23 tools"));
+    eventually("its count is shown", || gateway.stderr().contains("fake: 26 tools"));
     assert_eq!(gateway.json(&["logs", "fake"]), json!([]));
     assert!(gateway.welcome["key_file"].is_null());
     assert_eq!(gateway.json(&["key", "list"]), keys);
@@ -184,18 +184,20 @@ fn loadtest_compares_the_gateway_with_nginx() {
     let home = tempfile::tempdir().unwrap();
     let output = toolquay(home.path())
         .args(["loadtest", "compare", "--rounds", "1", "--duration", "200ms", "--json"])
+        .args(["--idle-streams", "600"])
         .output()
         .unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let found: Value = serde_json::from_slice(&output.stdout).unwrap();
-    for contender in ["toolquay", "nginx"] {
-        let turn = &found["rounds"][0][contender];
+    for (scenario, contender) in (0..4).flat_map(|at| [(at, "toolquay"), (at, "nginx")]) {
+        let turn = &found["scenarios"][scenario]["rounds"][0][contender];
         assert!(
             turn["calls"].as_u64().unwrap() >= 64
                 && turn["cpu_micros_per_call"].as_f64().unwrap() > 0.0,
             "{turn}"
         );
     }
+    assert!(found["modern_stream_kibibytes"].as_f64().unwrap() > 0.0);
 }
 
 #[test]

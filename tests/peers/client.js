@@ -36,7 +36,8 @@ assert.ok((await client.getPrompt({ name: "simple-prompt" })).messages.length > 
 const ref = { type: "ref/prompt", name: "completable-prompt" };
 const { completion } = await client.complete({ ref, argument: { name: "department", value: "Eng" } });
 assert.deepEqual(completion.values, ["Engineering"]);
-await client.ping();
+// 2026-07-28 has no ping.
+if (isV1) await client.ping();
 await everything.close();
 
 const own = await connect("everything-per-session", process.env.KEY);

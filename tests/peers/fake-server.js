@@ -1,5 +1,7 @@
 // A fake stdio MCP server that misbehaves on request, in the ways that real ones do.
-// Environment: SILENT_MS delays the handshake; PAGED lists 54 long-winded tools in pages of 50.
+// Environment: SILENT_MS delays the handshake; PAGED lists 54 long-winded tools in pages of 50;
+// ERA is `modern` or `dual` for a server of 2026-07-28; DISCOVER is `ignore` or `die`, for a
+// legacy one that does not answer what it does not know; LIST_MS delays lists and reads.
 import { spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import fs from "node:fs";
@@ -12,11 +14,20 @@ const held = [];
 const questions = new Map();
 const extraTools = [];
 let hello;
+let isModern = false;
+let subscription;
 
 const print = (bytes) => process.stdout.write(bytes);
 const line = (message) => JSON.stringify({ ...message, jsonrpc: "2.0" }) + "\n";
 const send = (message) => print(line(message));
 const notify = (method, params) => send({ method: `notifications/${method}`, params });
+const announce = (method, params) => {
+  const _meta = isModern ? { "io.modelcontextprotocol/subscriptionId": subscription } : undefined;
+  return notify(method, { ...params, _meta });
+};
+const refuse = (code, message, data) => {
+  throw Object.assign(new Error(message), { code, data });
+};
 const value = (data) => ({ content: [], structuredContent: { value: data } });
 const progress = ({ params }, message) => {
   const progressToken = params._meta?.progressToken;
@@ -57,13 +68,24 @@ const tools = {
     await new Promise((resolve) => print("", resolve));
     return value("flooded");
   },
-  ask: async ({ method }) => {
+  ask: async ({ method }, { params }) => {
+    if (isModern) {
+      const inputRequests = { only: { method, params: { message: "?" } } };
+      return params.inputResponses ? value(params) : { resultType: "input_required", inputRequests, requestState: "own" };
+    }
     const id = `question-${received.length}`;
     send({ id, method, params: { message: "?" } });
     return value(await new Promise((resolve) => questions.set(id, resolve)));
   },
-  update: ({ uri }) => value(notify("resources/updated", { uri }) && "updated"),
-  addTool: ({ name }) => value(extraTools.push(name) && notify("tools/list_changed")),
+  askAndMoveOn: async () => {
+    send({ id: "unanswered", method: "elicitation/create", params: { message: "?" } });
+    await new Promise((resolve) => held.push(resolve));
+    return value("moved on");
+  },
+  insist: () => ({ resultType: "input_required", requestState: "again", inputRequests: { again: { method: "roots/list" } } }),
+  refuse: ({ code, data }) => refuse(code, "refused", data),
+  update: ({ uri }) => value(announce("resources/updated", { uri }) && "updated"),
+  addTool: ({ name }) => value(extraTools.push(name) && announce("tools/list_changed")),
   die: ({ status }) => process.exit(status),
   closeOutput: () => void (fs.closeSync(1), setInterval(() => {}, 1000)),
   stopReading: ({ ms }) => {
@@ -107,15 +129,33 @@ function listTools(cursor) {
   return { tools: page, nextCursor: start + 50 < names.length ? String(start + 50) : undefined };
 }
 
+const capabilities = { tools: { listChanged: true }, prompts: {}, resources: { subscribe: true }, logging: {} };
 const methods = {
   initialize: async ({ params }) => {
+    if (isModern || process.env.ERA === "modern") refuse(-32022, "use 2026-07-28");
     if (hello) throw new Error("a second handshake");
     hello = params;
     await sleep(Number(process.env.SILENT_MS ?? 0));
-    const capabilities = { tools: {}, prompts: {}, resources: { subscribe: true }, logging: {} };
     return { protocolVersion: params.protocolVersion, capabilities, serverInfo: { name: "fake", version: "1" } };
   },
-  "tools/list": ({ params }) => listTools(params?.cursor),
+  "server/discover": async () => {
+    if (process.env.DISCOVER === "die") process.exit(1);
+    if (process.env.DISCOVER === "ignore") return;
+    if (!process.env.ERA) refuse(-32601, "unknown method");
+    isModern = true;
+    return { supportedVersions: ["2026-07-28"], capabilities };
+  },
+  "subscriptions/listen": ({ id, params: { notifications } }) => {
+    subscription = id;
+    announce("subscriptions/acknowledged", { notifications });
+  },
+  "tools/list": ({ params }) => sleep(Number(process.env.LIST_MS ?? 0), listTools(params?.cursor)),
+  // The number in a URI is its lifetime.
+  "resources/read": ({ params: { uri } }) => {
+    if (uri.endsWith("absent")) refuse(isModern ? -32602 : -32002, "no such resource", { uri });
+    const hints = isModern ? { ttlMs: Number(/\d*$/.exec(uri)[0]), cacheScope: "private" } : {};
+    return sleep(Number(process.env.LIST_MS ?? 0), { contents: [{ uri, text: randomUUID() }], ...hints });
+  },
   "tools/call": (request) => tools[request.params.name](request.params.arguments ?? {}, request),
   "prompts/list": () => ({ prompts: [{ name: "greet" }, { name: "private" }] }),
   "resources/list": () => ({ resources: [{ uri: "file:///docs/a" }, { uri: "file:///etc/b" }] }),
@@ -133,8 +173,8 @@ createInterface({ input: process.stdin }).on("line", async (text) => {
   if (id === undefined) return;
   try {
     const result = await (methods[method] ?? (() => ({})))(message);
-    if (result) send({ result, id });
+    if (result) send({ result: isModern ? { resultType: "complete", ...result } : result, id });
   } catch (error) {
-    send({ id, error: { code: -32603, message: error.message } });
+    send({ id, error: { code: error.code ?? -32603, message: error.message, data: error.data } });
   }
 }).on("close", () => process.exit(0));

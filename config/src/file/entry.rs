@@ -8,10 +8,9 @@ use super::env_file;
 use super::expand::Variables;
 use super::node::{Fault, Member};
 use super::vocabulary::{self, Place};
-use crate::{Auth, Isolation, Policy, Program, Server, ServerName};
+use crate::{Auth, Isolation, Policy, Program, Remote, Server, ServerName, Upstream};
 
 const YEAR_SECONDS: u32 = 365 * 24 * 3600;
-const REMOTE: &str = "remote servers (`url`) are not supported in this version";
 const SOURCE: &str = "`source` entries are not supported in this version";
 const SWITCHED_OFF: &str = "switched off in the configuration file";
 
@@ -24,15 +23,39 @@ pub(super) struct Settings {
     env: BTreeMap<String, String>,
     env_file: Option<String>,
     cwd: Option<String>,
+    url: Option<String>,
+    headers: BTreeMap<String, String>,
+    transport: Option<Transport>,
+    /// Their defaults depend on the kind of server.
+    isolation: Option<Isolation>,
+    max_instances: Option<usize>,
     switched_off: bool,
-    unsupported: Option<&'static str>,
+    is_source: bool,
 }
+
+#[derive(Clone, Copy, PartialEq)]
+enum Transport {
+    Stdio,
+    Http,
+    Sse,
+}
+
+const TRANSPORTS: &[(&str, Transport)] = &[
+    ("stdio", Transport::Stdio),
+    ("local", Transport::Stdio),
+    ("http", Transport::Http),
+    ("streamable-http", Transport::Http),
+    ("streamable_http", Transport::Http),
+    ("streamableHttp", Transport::Http),
+    ("remote", Transport::Http),
+    ("sse", Transport::Sse),
+];
 
 impl Settings {
     pub fn read(&mut self, members: &[Member], warnings: &mut Vec<Fault>) -> Result<(), Fault> {
         // The rest of such an entry describes something that will not run, so it is not judged.
-        self.unsupported = members.iter().find_map(unsupported_kind).or(self.unsupported);
-        if self.unsupported.is_some() {
+        self.is_source |= members.iter().any(|own| own.key == "source" && !own.is("custom"));
+        if self.is_source {
             return Ok(());
         }
         let mut switched_off = None;
@@ -40,7 +63,9 @@ impl Settings {
             match member.key {
                 "disabled" => switched_off = switched_off.max(Some(member.boolean()?)),
                 "enabled" | "isActive" => switched_off = switched_off.max(Some(!member.boolean()?)),
-                _ if self.read_program(member)? || self.read_policy(member)? => {}
+                _ if self.read_program(member)?
+                    || self.read_remote(member, warnings)?
+                    || self.read_policy(member)? => {}
                 _ => match vocabulary::check_unsupported(member) {
                     Some(verdict) => verdict?,
                     None => warnings.push(vocabulary::judge_unknown(member, Place::Server)?),
@@ -54,7 +79,7 @@ impl Settings {
     /// Returns whether the key is one of the program's.
     fn read_program(&mut self, member: &Member) -> Result<bool, Fault> {
         match member.key {
-            "type" => member.choice(&[("stdio", ()), ("local", ())])?,
+            "type" => self.transport = Some(member.choice(TRANSPORTS)?),
             "command" => self.command = Some(member.string()?),
             "args" => self.args = member.strings()?,
             "cwd" => self.cwd = Some(member.string()?),
@@ -74,6 +99,30 @@ impl Settings {
         Ok(true)
     }
 
+    /// Returns whether the key is one of a remote server's.
+    fn read_remote(&mut self, member: &Member, warnings: &mut Vec<Fault>) -> Result<bool, Fault> {
+        match member.key {
+            "url" | "httpUrl" | "serverUrl" | "baseUrl" => {
+                let url = Some(member.string()?).filter(|url| !url.trim().is_empty());
+                if url.is_some() && self.url.is_some() && url != self.url {
+                    return Err(member.fault("the entry has two different URLs; keep one"));
+                }
+                self.url = url.or(self.url.take());
+            }
+            "headers" => {
+                for header in member.members()? {
+                    if Remote::sets_itself(header.key) {
+                        warnings.push(vocabulary::ignored(&header));
+                    } else {
+                        self.headers.insert(header.key.to_ascii_lowercase(), header.string()?);
+                    }
+                }
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
     /// Returns whether the key is one of the policy's.
     fn read_policy(&mut self, member: &Member) -> Result<bool, Fault> {
         let policy = &mut self.policy;
@@ -85,15 +134,16 @@ impl Settings {
                     member.choice(&[("required", Auth::Required), ("none", Auth::None)])?
             }
             "isolation" => {
-                policy.isolation = member.choice(&[
+                self.isolation = Some(member.choice(&[
                     ("caller", Isolation::Caller),
                     ("shared", Isolation::Shared),
                     ("session", Isolation::Session),
-                ])?;
+                ])?);
             }
             "timeout_seconds" => policy.timeout = seconds(1)?,
             "idle_seconds" => policy.idle = Some(seconds(0)?).filter(|idle| !idle.is_zero()),
-            "max_instances" => policy.max_instances = member.number(1..=10_000)? as usize,
+            "cache_seconds" => policy.cache = seconds(0)?,
+            "max_instances" => self.max_instances = Some(member.number(1..=10_000)? as usize),
             "max_restarts" => policy.max_restarts = member.number(0..=1000)?,
             "tool_list_filter_by_scope" => policy.filter_lists = member.boolean()?,
             "disabledTools" | "disabled_tools" | "excludeTools" => {
@@ -117,20 +167,43 @@ impl Settings {
         entry: &Member,
         variables: &Variables,
     ) -> Result<Server, Fault> {
+        let command = self.command.as_deref().map(str::trim).filter(|own| !own.is_empty());
+        // Some clients leave the other kind's key behind when an entry's `type` is changed.
+        let url = self
+            .url
+            .as_deref()
+            .filter(|_| command.is_none() || self.transport != Some(Transport::Stdio));
+        let usual = if url.is_some() { Policy::for_remote() } else { Policy::default() };
+        self.policy.isolation = self.isolation.unwrap_or(usual.isolation);
+        self.policy.max_instances = self.max_instances.unwrap_or(usual.max_instances);
         // Without keys there are no callers to tell apart.
         if self.policy.auth == Auth::None && self.policy.isolation == Isolation::Caller {
             self.policy.isolation = Isolation::Shared;
         }
         let env_file = self.env_file.as_ref().map(|path| variables.path(path)).transpose();
-        let program = match (&self.command, self.unsupported) {
+        let fault = |text| Err(entry.fault(format!("the server {:?} {text}", entry.key)));
+        let upstream = match (command, url, self.transport) {
             _ if self.switched_off => Err(SWITCHED_OFF.to_owned()),
-            (_, Some(cause)) => Err(cause.to_owned()),
-            (Some(command), None) if !command.trim().is_empty() => env_file
+            _ if self.is_source => Err(SOURCE.to_owned()),
+            (Some(_), Some(_), None) => return fault("has both a `command` and a `url`; keep one"),
+            (_, Some(url), _) => self.remote(url, variables).map(Upstream::Remote),
+            (_, None, Some(Transport::Http | Transport::Sse)) => {
+                return fault("needs a `url` for its `type`");
+            }
+            (Some(command), None, _) => env_file
                 .clone()
-                .and_then(|env_file| self.program(command.trim(), env_file, variables)),
-            _ => return Err(entry.fault(format!("the server {:?} needs a `command`", entry.key))),
+                .and_then(|env_file| self.program(command, env_file, variables))
+                .map(Upstream::Program),
+            (None, None, _) => return fault("needs a `command` or a `url`"),
         };
-        Ok(Server { name, policy: self.policy, program, env_file: env_file.ok().flatten() })
+        Ok(Server { name, policy: self.policy, upstream, env_file: env_file.ok().flatten() })
+    }
+
+    fn remote(&self, url: &str, variables: &Variables) -> Result<Remote, String> {
+        let header =
+            |(name, value): (&String, &String)| Ok((name.clone(), variables.expand(value)?));
+        let headers = self.headers.iter().map(header).collect::<Result<Vec<_>, String>>()?;
+        Remote::new(&variables.expand(url)?, headers, self.transport == Some(Transport::Sse))
     }
 
     fn program(
@@ -152,13 +225,5 @@ impl Settings {
                 .as_ref()
                 .map_or_else(|| Ok(variables.workspace.clone()), |cwd| variables.path(cwd))?,
         })
-    }
-}
-
-fn unsupported_kind(member: &Member) -> Option<&'static str> {
-    match member.key {
-        "url" | "httpUrl" | "serverUrl" | "baseUrl" if !member.is("") => Some(REMOTE),
-        "source" if !member.is("custom") => Some(SOURCE),
-        _ => None,
     }
 }

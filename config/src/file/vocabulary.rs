@@ -18,6 +18,7 @@ const SERVER_KEYS: &[&str] = &[
     "isolation",
     "timeout_seconds",
     "idle_seconds",
+    "cache_seconds",
     "max_instances",
     "max_restarts",
     "tool_list_filter_by_scope",
@@ -38,7 +39,6 @@ const UNSUPPORTED: &[(&str, Option<&str>)] = &[
     ("port", None),
     ("rate_limit", None),
     ("monthly_quota", None),
-    ("cache_seconds", Some("0")),
     ("tool_schema_slim", Some("false")),
     ("tool_search_mode", Some("false")),
     ("tool_code_mode", Some("false")),
@@ -72,7 +72,7 @@ pub(super) fn judge_unknown(member: &Member, place: Place) -> Result<Fault, Faul
         }
         Place::Server => near_miss(key, server_keys),
     };
-    // A key such as `headers` is ours, but means nothing to a `command`.
+    // A key such as `source` is ours, and also another client's.
     match suggestion.filter(|own| *own != key) {
         Some(own) => {
             Err(member

@@ -9,8 +9,8 @@ use rustix::process::{Pid, Signal};
 use tokio::io::Interest;
 use tokio::net::UnixStream;
 use tokio::sync::watch;
-use toolquay_config::ServerName;
 use toolquay_config::link::{Caller, InstanceId, Lifecycle, LogLine, LogSource, Next, Order};
+use toolquay_config::{ServerName, Upstream};
 use toolquay_sandbox::Folders;
 use toolquay_stdio_adapter::shim::wire::{self, EndRun, Job, Notice};
 
@@ -61,7 +61,9 @@ impl Instance {
 
     /// Returns `Ok` only if the instance was stopped on purpose.
     async fn run(&self, enrolment: &mut Enrolment, folders: &Folders) -> io::Result<()> {
-        let program = enrolment.server.program.clone().map_err(io::Error::other)?;
+        let Ok(Upstream::Program(program)) = enrolment.server.upstream.clone() else {
+            return Err(io::Error::other("it has no command"));
+        };
         let job = Job { program, max_restarts: enrolment.server.policy.max_restarts };
         let Shim { process, socket } =
             self.fleet.launcher.launch(job, folders, &enrolment.secret_files)?;

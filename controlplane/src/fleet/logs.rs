@@ -48,7 +48,7 @@ impl Log {
 }
 
 /// A server's text must not be able to drive the operator's terminal or forge a line.
-pub(super) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let mut plain = String::with_capacity(text.len());
     for c in anstream::adapter::strip_str(text).flat_map(str::chars) {
         if c.is_control() && c != '\t' {

@@ -15,6 +15,7 @@ use toolquay_config::link::{Caller, ControlEnd, LogLine, LogSource, Order, Repor
 use toolquay_config::{Digest, Key, Server, ServerName};
 
 pub use self::launcher::{Launcher, SHIM_COMMAND};
+pub use self::logs::printable;
 use self::roster::Roster;
 use crate::Error;
 use crate::api::{LogEntry, ServerStatus};
@@ -136,7 +137,7 @@ impl Fleet {
                 .collect();
             last_words.drain(..last_words.len().saturating_sub(LAST_WORDS));
             let cause = cause.strip_prefix(&format!("server `{name}` ")).unwrap_or(&cause);
-            TrialFailure { cause: logs::printable(cause), last_words }
+            TrialFailure { cause: printable(cause), last_words }
         }))
     }
 
@@ -146,6 +147,10 @@ impl Fleet {
 
     pub(crate) fn definition(&self, name: &ServerName) -> Result<Digest, Error> {
         Ok(self.roster().server(name)?.definition)
+    }
+
+    pub(crate) fn is_remote(&self, name: &ServerName) -> bool {
+        self.roster().server(name).is_ok_and(|listed| listed.server.remote().is_some())
     }
 
     pub(crate) fn status(&self, base_url: &str) -> Vec<ServerStatus> {
@@ -167,6 +172,9 @@ impl Fleet {
                 instance::start(self, instance, server, caller)
             }
             Report::Broken { instance, run } => self.roster().end_run(instance, run),
+            Report::Reached(server, failure) => {
+                self.roster().note_reach(&server, failure.as_deref())
+            }
             Report::Stop(instance) => self.roster().stop(instance),
         }
     }

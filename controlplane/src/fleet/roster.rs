@@ -8,7 +8,7 @@ use toolquay_config::link::{Caller, InstanceId};
 use toolquay_config::{Access, Digest, KeyId, Route, Server, ServerName, Snapshot};
 
 use super::launcher::Home;
-use super::logs::Log;
+use super::logs::{Log, printable};
 use super::{Declaration, Trial};
 use crate::Error;
 use crate::api::{InstanceStatus, ServerStatus, State};
@@ -66,15 +66,16 @@ impl Roster {
                 }
             };
             self.servers.insert(server.name.clone(), listed);
-            let access = match &server.program {
+            let access = match &server.upstream {
                 Err(cause) => Access::Disabled(cause.clone()),
-                Ok(_) if can_confine => Access::Open,
+                Ok(_) if can_confine || server.remote().is_some() => Access::Open,
                 Ok(_) => Access::OperatorOnly,
             };
             routes.push(Route {
                 name: server.name.clone(),
                 policy: server.policy.clone(),
                 access,
+                remote: server.remote().cloned(),
                 definition,
             });
         }
@@ -103,6 +104,12 @@ impl Roster {
         {
             listed.tools = outcome.as_ref().ok().copied();
             listed.failure = outcome.as_ref().err().map(|failure| failure.cause.clone());
+        }
+    }
+
+    pub fn note_reach(&mut self, name: &ServerName, failure: Option<&str>) {
+        if let Some(listed) = self.servers.get_mut(name) {
+            listed.failure = failure.map(printable);
         }
     }
 
@@ -203,9 +210,9 @@ impl Roster {
 
 impl Listed {
     fn status(&self, base_url: &str, instances: Vec<InstanceStatus>) -> ServerStatus {
-        let Server { name, policy, program, .. } = &self.server;
+        let Server { name, policy, upstream, .. } = &self.server;
         let worst = instances.iter().max_by_key(|instance| instance.state);
-        let (state, error) = match (program, worst, &self.failure) {
+        let (state, error) = match (upstream, worst, &self.failure) {
             (Err(cause), ..) => (State::Disabled, Some(cause.clone())),
             (_, Some(worst), _) if worst.state >= State::Restarting => {
                 (worst.state, worst.error.clone())

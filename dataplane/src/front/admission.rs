@@ -5,10 +5,11 @@ use std::rc::Rc;
 
 use toolquay_config::link::Caller;
 use toolquay_config::{Access, HostPolicy, Key, Site, bearer_token};
-use toolquay_protocol::Revision;
+use toolquay_protocol::{Era, Revision};
 use toolquay_stdio_adapter::Client;
 
 use super::session_token::Seal;
+use super::stateless::Mirrored;
 use crate::http::{Head, Refusal, Status, Verb};
 use crate::routes::{self, Routes, Server};
 
@@ -19,38 +20,58 @@ pub struct Admitted {
     /// `None` at a server that takes no key.
     pub key: Option<Rc<Key>>,
     pub caller: Caller,
-    /// A fault here does not matter to `initialize`, and only the body tells whether it is one.
+    /// Only the body tells whether a fault here matters.
     pub client: Result<Client, SessionFault>,
+    /// `None` if the head is plainly a legacy client's.
+    pub mirrored: Option<Rc<Mirrored>>,
     pub intent: Intent,
     pub streams: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Intent {
     Send,
     Listen,
     EndSession,
+    /// Opens a session of the HTTP+SSE transport. Its id completes this URL, where its client posts.
+    OpenStream(Rc<str>),
+    /// A message in such a session.
+    Post,
+    /// A message that did not come by HTTP.
+    Line,
 }
 
 #[derive(Clone, Copy)]
 pub enum SessionFault {
-    Revision,
     Missing,
     Unknown,
 }
 
-impl From<SessionFault> for Refusal {
-    fn from(fault: SessionFault) -> Self {
-        match fault {
-            SessionFault::Revision => Self::bad_request(format!(
-                "unsupported MCP-Protocol-Version; use `initialize` with one of {}",
-                Revision::NAMES.join(", ")
-            )),
-            SessionFault::Missing => {
-                Self::bad_request("the Mcp-Session-Id header is missing; send `initialize` first")
-            }
-            SessionFault::Unknown => Self::unknown_session(),
+/// The last segment of a server's URLs.
+#[derive(Clone, Copy, PartialEq)]
+enum Door {
+    Mcp,
+    Sse,
+    Messages,
+}
+
+const SESSION_PARAMETER: &str = "session=";
+
+impl Admitted {
+    /// The legacy session that the request belongs to.
+    pub fn session(&self) -> Result<Client, Refusal> {
+        if let Some(name) = self.mirrored.as_deref().and_then(Mirrored::unknown_revision) {
+            return Err(Refusal { status: Status::BadRequest, error: Revision::unsupported(name) });
         }
+        self.client.map_err(|fault| match (fault, &self.intent) {
+            (SessionFault::Unknown, _) | (_, Intent::Post) => Refusal::unknown_session(),
+            (SessionFault::Missing, Intent::Line) => {
+                Refusal::bad_request("send `initialize` first")
+            }
+            (SessionFault::Missing, _) => Refusal::bad_request(
+                "the Mcp-Session-Id header is missing; send `initialize` first",
+            ),
+        })
     }
 }
 
@@ -59,7 +80,7 @@ pub fn admit(head: &Head, hosts: &HostPolicy, routes: &Routes) -> Result<Admitte
         head.headers.host.ok_or_else(|| Refusal::bad_request("the Host header is missing"))?;
     let site = hosts.check(host, head.headers.origin);
     let site = site.map_err(|cause| Refusal::new(Status::Forbidden, cause.to_string()))?;
-    let name = server_name(site, head.path, routes)?;
+    let (name, prefix, door) = locate(site, head.path, routes)?;
     let (server, key) = authorize(name, head, routes)?;
     if let Access::Disabled(cause) = &server.route.access {
         return Err(Refusal::new(
@@ -69,41 +90,64 @@ pub fn admit(head: &Head, hosts: &HostPolicy, routes: &Routes) -> Result<Admitte
     }
     let caller = key.as_ref().map_or(Caller::Anonymous, |key| Caller::Key(key.id));
     let seal = Seal { secret: &routes.session_secret, server: &server.route.name };
-    let client = match head.headers.session {
-        _ if head.headers.revision.is_some_and(|name| Revision::from_name(name).is_none()) => {
-            Err(SessionFault::Revision)
-        }
-        Some(token) => seal.open(token, caller).ok_or(SessionFault::Unknown),
-        None => Err(SessionFault::Missing),
+    let headers = &head.headers;
+    let token = match door {
+        Door::Messages => head
+            .query
+            .split('&')
+            .find_map(|pair| pair.strip_prefix(SESSION_PARAMETER))
+            .map(str::as_bytes),
+        Door::Mcp | Door::Sse => headers.session,
     };
+    let client = token.map_or(Err(SessionFault::Missing), |own| {
+        seal.open(own, caller).ok_or(SessionFault::Unknown)
+    });
+    let is_legacy = |name| Revision::from_name(name).is_some_and(|own| own.era() == Era::Legacy);
+    let is_plain = headers.revision.is_none_or(is_legacy) && headers.method.is_none();
+    let mirrored = (!is_plain).then(|| Rc::new(Mirrored::of(headers)));
+    let intent = intent(
+        head,
+        (prefix, door),
+        mirrored.as_deref().is_some_and(Mirrored::names_modern_revision),
+    )?;
     Ok(Admitted {
-        intent: intent(head)?,
-        streams: head.headers.accepts_events(),
+        intent,
+        streams: headers.accepts_events(),
         server,
         key,
         caller,
         client,
+        mirrored,
     })
 }
 
-fn server_name<'a>(site: Site<'a>, path: &'a str, routes: &'a Routes) -> Result<&'a str, Refusal> {
-    let path = path.strip_suffix('/').unwrap_or(path);
-    let name = match (site, path.strip_suffix("/mcp")) {
-        (Site::Server(name), Some("")) => Some(name),
-        (Site::Bare, Some("")) => routes.default_server.as_ref().map(|name| name.as_str()),
-        (Site::Bare, Some(prefix)) => prefix.strip_prefix('/').filter(|name| !name.contains('/')),
+/// The server's name, the path up to its last segment, and that segment.
+fn locate<'a>(
+    site: Site<'a>,
+    path: &'a str,
+    routes: &'a Routes,
+) -> Result<(&'a str, &'a str, Door), Refusal> {
+    let (prefix, last) =
+        path.strip_suffix('/').unwrap_or(path).rsplit_once('/').unwrap_or_default();
+    let door = match last {
+        "mcp" => Some(Door::Mcp),
+        "sse" => Some(Door::Sse),
+        "messages" => Some(Door::Messages),
         _ => None,
     };
-    name.ok_or_else(|| {
+    let name = match (site, prefix) {
+        (Site::Server(name), "") => Some(name),
+        (Site::Bare, "") => routes.default_server.as_ref().map(|name| name.as_str()),
+        (Site::Bare, _) => prefix.strip_prefix('/').filter(|name| !name.contains('/')),
+        _ => None,
+    };
+    name.zip(door).map(|(name, door)| (name, prefix, door)).ok_or_else(|| {
         let served = if routes.default_server.is_some() {
             "/mcp"
         } else {
             "/NAME/mcp, or /mcp on the host NAME.<domain>"
         };
-        Refusal::new(
-            Status::NotFound,
-            format!("no such URL; Streamable HTTP is served at {served}"),
-        )
+        Refusal::new(Status::NotFound, format!("no such URL; MCP is served at {served}"))
     })
 }
 
@@ -134,7 +178,7 @@ fn credential<'a>(head: &Head<'a>) -> Result<&'a [u8], Refusal> {
     }
 }
 
-fn intent(head: &Head) -> Result<Intent, Refusal> {
+fn intent(head: &Head, (prefix, door): (&str, Door), is_modern: bool) -> Result<Intent, Refusal> {
     let headers = &head.headers;
     let media_type =
         headers.content_type.and_then(|value| value.split(|byte| *byte == b';').next());
@@ -142,16 +186,30 @@ fn intent(head: &Head) -> Result<Intent, Refusal> {
         media_type.is_some_and(|name| name.trim_ascii().eq_ignore_ascii_case(b"application/json"));
     let is_plain =
         headers.content_encoding.is_none_or(|coding| coding.eq_ignore_ascii_case(b"identity"));
-    let (status, text) = match head.verb {
-        Verb::Post if is_json && is_plain => return Ok(Intent::Send),
-        Verb::Get if headers.accepts_events() => return Ok(Intent::Listen),
-        Verb::Delete => return Ok(Intent::EndSession),
-        Verb::Post => (
+    // A client of the HTTP+SSE transport may be given either URL, and knows neither header.
+    let opens_stream =
+        door == Door::Sse || (headers.session.is_none() && headers.revision.is_none());
+    let (status, text) = match (head.verb, door) {
+        (Verb::Post, Door::Mcp) if is_json && is_plain => return Ok(Intent::Send),
+        (Verb::Post, Door::Messages) if is_json && is_plain => return Ok(Intent::Post),
+        (Verb::Post, Door::Mcp | Door::Messages) => (
             Status::UnsupportedMediaType,
             "the body must be uncompressed, with Content-Type: application/json",
         ),
-        Verb::Get => (Status::NotAcceptable, "GET must accept text/event-stream"),
-        Verb::Head | Verb::Other => (Status::MethodNotAllowed, "use POST, GET or DELETE"),
+        (_, Door::Messages) => (Status::MethodNotAllowed, "use POST"),
+        (_, Door::Mcp) if is_modern => (Status::MethodNotAllowed, "this revision uses only POST"),
+        (Verb::Get, _) if !headers.accepts_events() => {
+            (Status::NotAcceptable, "GET must accept text/event-stream")
+        }
+        (Verb::Get, _) if opens_stream => {
+            return Ok(Intent::OpenStream(format!("{prefix}/messages?{SESSION_PARAMETER}").into()));
+        }
+        (Verb::Get, _) => return Ok(Intent::Listen),
+        (Verb::Delete, Door::Mcp) => return Ok(Intent::EndSession),
+        (_, Door::Mcp) => (Status::MethodNotAllowed, "use POST, GET or DELETE"),
+        (_, Door::Sse) => {
+            (Status::MethodNotAllowed, "use GET here, or POST to /mcp in place of /sse")
+        }
     };
     Err(Refusal::new(status, text))
 }

@@ -8,9 +8,8 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Instant;
 
-use toolquay_protocol::Message;
-
 use super::admission::Admitted;
+use super::body::Body;
 use super::exchange::Exchange;
 use super::judge::{Judge, Request};
 use super::outbox::Awaiting;
@@ -41,7 +40,7 @@ pub fn serve(worker: &Rc<Worker>, socket: OwnedFd) {
         };
         if let Stop::Refused(refusal) = stop {
             wire.slot.outbox.state.borrow_mut().begin(Manner::default());
-            wire.slot.outbox.state.borrow_mut().refuse(&refusal);
+            wire.slot.outbox.state.borrow_mut().refuse(&refusal, None);
             Box::pin(hang_up(&mut wire)).await;
         }
     });
@@ -82,8 +81,8 @@ async fn serve_request(
 
     let exchange = match (admitted, whole) {
         (Some(admitted), Some(body)) => {
-            let depth = Some(wire.slot.worker.options.limits.json_depth);
-            Exchange::begin(&wire.slot, admitted, || Message::parse(Cow::Borrowed(body), depth))
+            let depth = wire.slot.worker.options.limits.json_depth;
+            Exchange::begin(&wire.slot, &admitted, || Body::parse(Cow::Borrowed(body), depth))
         }
         (Some(admitted), None) => {
             wire.consume(head_size);
@@ -142,8 +141,9 @@ async fn send_streamed_body(
     let body = wire.read_body(framing, &mut lease).await?;
     let worker = &wire.slot.worker;
     wire.slot.outbox.awaiting.set(Awaiting::Server(worker.now()));
-    let message = buffers::parse_owned(body, Some(worker.options.limits.json_depth)).await;
-    Ok(Exchange::begin(&wire.slot, admitted, || message))
+    let depth = worker.options.limits.json_depth;
+    let body = buffers::process(body, move |body| Body::parse(Cow::Owned(body), depth)).await;
+    Ok(Exchange::begin(&wire.slot, &admitted, || body))
 }
 
 async fn hang_up(wire: &mut Wire) {

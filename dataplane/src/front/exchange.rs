@@ -1,17 +1,25 @@
-//! Turns an admitted request into a call to the server's home worker, or into its refusal.
+//! Turns an admitted request into calls to the server's home worker, or into its refusal.
 
 use std::borrow::Cow;
 use std::rc::Rc;
 use std::time::Duration;
 
 use toolquay_config::random_bytes;
-use toolquay_protocol::{Hello, Kind, Message, Method, Rejected, RpcError};
-use toolquay_stdio_adapter::{Client, Recipient, SessionId};
+use toolquay_protocol::mirror::Param;
+use toolquay_protocol::{
+    ClientCapabilities, Code, Era, Hello, Invalid, Kind, Message, Method, Revision, RpcError,
+    Splice, render,
+};
+use toolquay_stdio_adapter::{Client, Event, Recipient, SessionId};
 
 use super::admission::{Admitted, Intent};
+use super::batch::Batch;
+use super::body::{Body, Parsed};
 use super::permit::Permitted;
+use super::rendering::Shape;
 use super::session_token::Seal;
 use super::slots::Slot;
+use super::stateless::{self, Mirrored};
 use crate::http::{Refusal, Status};
 use crate::mail::{Action, Address, Call};
 use crate::routes::Server;
@@ -29,7 +37,10 @@ pub struct Exchange {
 #[derive(Clone, Copy, PartialEq)]
 enum Purpose {
     Handshake,
-    Listen,
+    /// It ends when its client hangs up.
+    Attended,
+    /// The stream of the HTTP+SSE transport, which is its session.
+    Stream,
     Other,
 }
 
@@ -37,87 +48,155 @@ impl Exchange {
     /// `None` means that the slot already holds the response. Only a POST's body is looked at.
     pub fn begin<'a>(
         slot: &Slot,
-        admitted: Admitted,
-        body: impl FnOnce() -> Result<Message<'a>, Rejected<'a>>,
+        admitted: &Admitted,
+        body: impl FnOnce() -> Body<'a>,
     ) -> Option<Self> {
-        let note_id = |id| slot.outbox.state.borrow_mut().exchange.id = id;
-        let begun = match admitted.intent {
-            Intent::Listen => Self::act(slot, admitted, Action::Listen),
-            Intent::EndSession => Self::act(slot, admitted, Action::EndSession),
-            Intent::Send => match body() {
-                Ok(message) => {
-                    let is_request = matches!(message.kind(), Kind::Request(_));
-                    note_id(message.id().filter(|_| is_request));
-                    Self::forward(slot, admitted, message, is_request)
+        let act = |purpose, action| {
+            Ok(Self::new(slot, admitted, admitted.session()?, purpose).with(slot, action))
+        };
+        let begun = match &admitted.intent {
+            Intent::Listen => act(Purpose::Attended, Action::Listen),
+            Intent::EndSession => act(Purpose::Other, Action::EndSession),
+            Intent::OpenStream(path) => Ok(Self::open_stream(slot, admitted, path)),
+            Intent::Send | Intent::Post | Intent::Line => match body() {
+                Body::One(Ok(message)) => Self::send(slot, admitted, message),
+                Body::One(Err((id, error))) => {
+                    slot.outbox.state.borrow_mut().exchange.id = id;
+                    Err(Refusal { status: Status::BadRequest, error })
                 }
-                Err(Rejected { id, cause, .. }) => {
-                    note_id(id);
-                    Err(Refusal { status: Status::BadRequest, error: cause.to_error() })
-                }
+                Body::Batch(members) => Self::send_batch(slot, admitted, members),
             },
         };
-        begun.map_err(|refusal| slot.outbox.state.borrow_mut().refuse(&refusal)).ok()
+        begun.map_err(|refusal| slot.outbox.state.borrow_mut().refuse(&refusal, None)).ok()
     }
 
-    fn act(slot: &Slot, admitted: Admitted, action: Action) -> Result<Self, Refusal> {
-        let client = admitted.client?;
-        let purpose =
-            if matches!(action, Action::Listen) { Purpose::Listen } else { Purpose::Other };
-        Ok(Self::open(slot, admitted, client, purpose, action))
-    }
-
-    fn forward(
-        slot: &Slot,
-        admitted: Admitted,
-        message: Message,
-        is_request: bool,
-    ) -> Result<Self, Refusal> {
+    fn send(slot: &Slot, admitted: &Admitted, message: Message) -> Result<Self, Refusal> {
+        let kind = message.kind();
+        let is_request = matches!(kind, Kind::Request(_));
+        slot.outbox.state.borrow_mut().exchange.id = message.id().filter(|_| is_request);
+        let opens_session = kind == Kind::Request(Method::Initialize);
+        // Some legacy clients put the latest revision in the header of `initialize`.
+        let has_modern_header = !opens_session
+            && admitted.mirrored.as_deref().is_some_and(Mirrored::names_modern_revision);
+        if admitted.intent != Intent::Post && (message.is_stateless() || has_modern_header) {
+            return Self::send_stateless(slot, admitted, message);
+        }
         // A request is denied with 200, so that the client's session lives on.
-        let deny = |error: RpcError| Refusal {
-            status: if is_request { Status::Ok } else { Status::BadRequest },
-            error,
+        let status = if is_request { Status::Ok } else { Status::BadRequest };
+        let deny = |error| Refusal { status, error };
+        let hello = opens_session.then(|| Hello::parse(&message)).transpose().map_err(deny)?;
+        let (client, purpose) = match hello {
+            Some(hello) if admitted.intent == Intent::Post => {
+                (Client { hello, ..admitted.session()? }, Purpose::Other)
+            }
+            Some(hello) => {
+                let (client, token) = new_session(slot, admitted, hello);
+                slot.outbox.state.borrow_mut().response.session = Some(token);
+                (client, Purpose::Handshake)
+            }
+            None => (admitted.session()?, Purpose::Other),
         };
-        let opens_session = message.kind() == Kind::Request(Method::Initialize);
-        let client = if opens_session {
-            let hello = Hello::parse(&message).map_err(deny)?;
-            let client = Client {
-                session: SessionId(u128::from_le_bytes(random_bytes())),
-                caller: admitted.caller,
-                hello,
-            };
-            let seal = Seal {
-                secret: &slot.worker.routes().session_secret,
-                server: &admitted.server.route.name,
-            };
-            slot.outbox.state.borrow_mut().response.session = Some(seal.issue(&client));
-            client
-        } else {
-            admitted.client?
-        };
-        let (permitted, filter) =
-            Permitted::check(message, admitted.key.as_deref(), &admitted.server).map_err(deny)?;
-        slot.outbox.state.borrow_mut().exchange.filter = filter;
-        let purpose = if opens_session { Purpose::Handshake } else { Purpose::Other };
-        Ok(Self::open(slot, admitted, client, purpose, Action::Send(permitted)))
+        let action = legacy_action(admitted, message).map_err(deny)?;
+        Ok(Self::new(slot, admitted, client, purpose).with(slot, action))
     }
 
-    fn open(
-        slot: &Slot,
-        admitted: Admitted,
-        client: Client,
-        purpose: Purpose,
-        action: Action,
-    ) -> Self {
+    fn send_stateless(slot: &Slot, admitted: &Admitted, message: Message) -> Result<Self, Refusal> {
+        let refuse = |status| move |error| Refusal { status, error };
+        let no_headers = Mirrored::default();
+        let headers = (admitted.intent != Intent::Line)
+            .then(|| admitted.mirrored.as_deref().unwrap_or(&no_headers));
+        let hello = match message.kind() {
+            Kind::Request(_) => {
+                stateless::check(&message, headers).map_err(refuse(Status::BadRequest))?
+            }
+            // No notification of this era means anything over HTTP, so it is taken and dropped.
+            _ => Hello { revision: Revision::MODERN, capabilities: ClientCapabilities::default() },
+        };
+        let session = match message.kind() {
+            Kind::Request(Method::Listen) => SessionId(u128::from_le_bytes(random_bytes())),
+            _ => SessionId::stateless(admitted.caller, hello),
+        };
+        let params: Option<&[Param]> = headers.map(|headers| &*headers.params);
+        let permitted =
+            Permitted::check(message, params, hello.revision.era(), admitted).map_err(|error| {
+                refuse(if error.code == Code::MethodNotFound {
+                    Status::NotFound
+                } else {
+                    Status::Ok
+                })(error)
+            })?;
+        slot.outbox.state.borrow_mut().exchange.is_stateless = true;
+        let client = Client { session, caller: admitted.caller, hello };
+        Ok(Self::new(slot, admitted, client, Purpose::Attended).with(slot, Action::Send(permitted)))
+    }
+
+    /// Each member is checked by itself, and one that is refused does not stop the others.
+    fn send_batch(slot: &Slot, admitted: &Admitted, members: Vec<Parsed>) -> Result<Self, Refusal> {
+        let refusal = || Refusal { status: Status::BadRequest, error: Invalid::Batch.to_error() };
+        if admitted.mirrored.as_deref().is_some_and(Mirrored::names_modern_revision) {
+            return Err(refusal());
+        }
+        let client = admitted.session()?;
+        if client.hello.revision > Revision::V2025_03_26 {
+            return Err(refusal());
+        }
+        let request_id = |member: &Parsed| match member {
+            Ok(message) => message.id().filter(|_| matches!(message.kind(), Kind::Request(_))),
+            Err((id, _)) => id.clone(),
+        };
+        let batch = Batch::new(members.iter().map(request_id));
+        slot.outbox.state.borrow_mut().exchange.shape = Shape::Batch(Box::new(batch));
+        let exchange = Self::new(slot, admitted, client, Purpose::Other);
+        for (index, member) in members.into_iter().enumerate() {
+            let (id, recipient) = (request_id(&member), exchange.member(index));
+            let action = member.map_err(|(_, error)| error).and_then(|message| {
+                if message.is_stateless() || message.kind() == Kind::Request(Method::Initialize) {
+                    return Err(RpcError::new(
+                        Code::InvalidRequest,
+                        "this request cannot be in a batch",
+                    ));
+                }
+                legacy_action(admitted, message)
+            });
+            match action {
+                Ok(action) => exchange.call_as(slot, recipient, action),
+                Err(error) => {
+                    let reply = render::error(id.as_ref(), &error);
+                    slot.worker.deliver(recipient.address, Event::Error(Splice::whole(&reply)));
+                }
+            }
+        }
+        Ok(exchange)
+    }
+
+    /// The client says what it is later, in an `initialize` that it posts to `path`.
+    fn open_stream(slot: &Slot, admitted: &Admitted, path: &str) -> Self {
+        let hello =
+            Hello { revision: Revision::FIRST, capabilities: ClientCapabilities::default() };
+        let (client, token) = new_session(slot, admitted, hello);
+        slot.outbox.state.borrow_mut().exchange.shape =
+            Shape::Stream(format!("{path}{token}").into());
+        Self::new(slot, admitted, client, Purpose::Stream).with(slot, Action::OpenStream)
+    }
+
+    fn new(slot: &Slot, admitted: &Admitted, client: Client, purpose: Purpose) -> Self {
         let recipient = Recipient { address: slot.new_address(), streams: admitted.streams };
-        let exchange = Self { server: admitted.server, client, recipient, purpose };
-        exchange.call(slot, action);
-        exchange
+        Self { server: Rc::clone(&admitted.server), client, recipient, purpose }
     }
 
-    /// How long to go on once the client has closed its side. A call ends by itself.
+    fn with(self, slot: &Slot, action: Action) -> Self {
+        self.call(slot, action);
+        self
+    }
+
+    fn member(&self, index: usize) -> Recipient<Address> {
+        Recipient { address: self.recipient.address.member(index), ..self.recipient }
+    }
+
+    /// How long to go on once the client has closed its side. A legacy call ends by itself.
     pub fn grace_after_hang_up(&self) -> Option<Duration> {
         match self.purpose {
-            Purpose::Listen => Some(Duration::ZERO),
+            Purpose::Attended | Purpose::Stream => Some(Duration::ZERO),
             // It may be keeping a process of its own waiting, which nobody will use.
             Purpose::Handshake => Some(HANDSHAKE_GRACE),
             Purpose::Other => None,
@@ -126,22 +205,54 @@ impl Exchange {
 
     /// Tells the home worker of whatever it would otherwise hold on to.
     pub fn close(&self, slot: &Slot, was_written: bool) {
-        if self.purpose == Purpose::Handshake
-            && !(was_written && slot.outbox.state.borrow().exchange.succeeded)
+        let has_succeeded = || was_written && slot.outbox.state.borrow().exchange.succeeded;
+        if self.purpose == Purpose::Stream
+            || (self.purpose == Purpose::Handshake && !has_succeeded())
         {
-            // Nobody has the session's id, so nobody else could end it.
+            // Nobody can use the session, so nobody else would end it.
             self.call(slot, Action::EndSession);
         } else if !was_written {
-            self.call(slot, Action::Disconnect);
+            let members = match &slot.outbox.state.borrow().exchange.shape {
+                Shape::Batch(batch) => {
+                    batch.unanswered().map(|(index, _)| self.member(index)).collect()
+                }
+                _ => vec![self.recipient],
+            };
+            members.into_iter().for_each(|member| self.call_as(slot, member, Action::Disconnect));
         }
     }
 
     pub fn call(&self, slot: &Slot, action: Action) {
-        let Self { server, client, recipient, .. } = self;
+        self.call_as(slot, self.recipient, action);
+    }
+
+    fn call_as(&self, slot: &Slot, recipient: Recipient<Address>, action: Action) {
+        let Self { server, client, .. } = self;
         let (name, definition) = (Cow::Borrowed(&server.route.name), server.route.definition);
-        slot.worker.call(
-            server,
-            Call { server: name, definition, client: *client, recipient: *recipient, action },
-        );
+        slot.worker
+            .call(server, Call { server: name, definition, client: *client, recipient, action });
+    }
+}
+
+fn new_session(slot: &Slot, admitted: &Admitted, hello: Hello) -> (Client, String) {
+    let session = SessionId(u128::from_le_bytes(random_bytes()));
+    let client = Client { session, caller: admitted.caller, hello };
+    let seal =
+        Seal { secret: &slot.worker.routes().session_secret, server: &admitted.server.route.name };
+    (client, seal.issue(&client))
+}
+
+/// In the HTTP+SSE transport a client looks for every reply on its stream, a denial included.
+#[inline]
+fn legacy_action<'a>(admitted: &Admitted, message: Message<'a>) -> Result<Action<'a>, RpcError> {
+    let era = Era::Legacy;
+    if admitted.intent != Intent::Post {
+        return Permitted::check(message, None, era, admitted).map(Action::Send);
+    }
+    let id = message.id().filter(|_| matches!(message.kind(), Kind::Request(_)));
+    match (Permitted::check(message, None, era, admitted), id) {
+        (Ok(permitted), _) => Ok(Action::Post(permitted)),
+        (Err(error), Some(id)) => Ok(Action::Relay(render::error(Some(&id), &error))),
+        (Err(error), None) => Err(error),
     }
 }

@@ -1,5 +1,7 @@
 //! Decides from a request's head whether it goes to a server or is answered at once.
 
+use std::rc::Rc;
+
 use toolquay_protocol::Splice;
 
 use super::admission::{Admitted, admit};
@@ -34,15 +36,20 @@ impl Judge {
             && !worker.is_draining()
             && let Some(request) = precedent.apply(input, &routes, limits)
         {
-            state.begin(precedent.manner);
+            state.begin(precedent.manner.clone());
             return Ok(Some(request));
         }
 
-        let Some(head) = Head::parse(input, limits.header_bytes)? else { return Ok(None) };
+        let Some(mut head) = Head::parse(input, limits.header_bytes)? else { return Ok(None) };
+        let origin = head.headers.origin.and_then(|origin| worker.options.hosts.allowed(origin));
+        head.manner.origin = origin.map(Rc::from);
+        let is_preflight = head.verb == Verb::Options && origin.is_some();
         let verdict = match head.framing {
             _ if head.path == "/healthz" && matches!(head.verb, Verb::Get | Verb::Head) => {
                 health(worker).map(|()| None)
             }
+            // A browser sends no key with it, so the answer is the same for every URL.
+            _ if is_preflight => Ok(None),
             Framing::Length(size) if size > limits.request_bytes => {
                 Err(Refusal::body_too_large(limits.request_bytes))
             }
@@ -53,11 +60,14 @@ impl Judge {
         let is_taken = matches!(verdict, Ok(Some(_)))
             || matches!(head.framing, Framing::Length(size) if size <= arrived);
         let keep_alive = head.manner.keep_alive && is_taken && !worker.is_draining();
-        state.begin(Manner { keep_alive, ..head.manner });
+        state.begin(Manner { keep_alive, ..head.manner.clone() });
         match &verdict {
             Ok(Some(admitted)) => self.precedent = Precedent::set(input, &head, admitted, &routes),
+            Ok(None) if is_preflight => {
+                state.response.allow_preflight(head.headers.preflight.unwrap_or_default())
+            }
             Ok(None) => state.response.finish(Status::Ok, &Splice::whole(br#"{"status":"ok"}"#)),
-            Err(refusal) => state.refuse(refusal),
+            Err(refusal) => state.refuse(refusal, None),
         }
         let Head { size: head_size, framing, expects_continue, .. } = head;
         Ok(Some(Request { head_size, framing, expects_continue, admitted: verdict.ok().flatten() }))

@@ -1,19 +1,25 @@
 //! The accepting worker's half of a request: read it, authorize it, and render what comes back.
 
 mod admission;
+mod batch;
+mod body;
 mod connection;
 mod exchange;
+mod inner;
 mod judge;
-mod list_filter;
 mod outbox;
 mod permit;
 mod precedent;
+mod rendering;
 mod session_token;
 mod slots;
+mod stateless;
+mod stdio;
 mod trial;
 mod wire;
 
 pub use self::connection::serve;
 pub use self::permit::Permitted;
 pub use self::slots::Slots;
+pub use self::stdio::serve_lines;
 pub use self::trial::try_server;

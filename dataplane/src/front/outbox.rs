@@ -1,24 +1,17 @@
-//! Where events for a client are rendered, and wait for its connection to write them.
+//! Where what has been rendered for a client waits for its connection to write them.
 //!
 //! Whoever delivers never waits for a client. One that reads too slowly fails alone.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::mem;
 use std::pin::pin;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use serde_json::json;
-use toolquay_protocol::{Id, Splice};
-use toolquay_stdio_adapter::Event;
+use toolquay_stdio_adapter::Lease;
 
-use super::list_filter::ListFilter;
-use crate::buffers::{self, Lease};
-use crate::http::{Manner, Refusal, Response, Status};
+use super::rendering::State;
 
-/// How far a client may fall behind on a stream of events.
-const MAX_QUEUED_EVENT_BYTES: usize = 8 << 20;
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(15);
 
 /// What a connection is waiting for.
@@ -32,8 +25,8 @@ pub enum Awaiting {
     Transfer(Instant),
     /// Events. The time is when it began to wait.
     Server(Instant),
-    /// Events for the gateway itself, which need not hold up a shutdown.
-    Trial,
+    /// Events for a client inside the process, which need not hold up a shutdown.
+    Inner,
 }
 
 /// What is known of a client while it waits for a response.
@@ -59,41 +52,14 @@ pub struct Outbox {
     task: Waker,
 }
 
-pub struct State {
-    pub response: Response,
-    pub exchange: Current,
-    lease: Lease,
-    /// Taken, and still being written.
-    writing: usize,
-}
-
-/// What belongs to the request being answered, and must not outlive it.
-#[derive(Default)]
-pub struct Current {
-    /// Only events that bear it are rendered.
-    pub ticket: Option<u64>,
-    pub id: Option<Id>,
-    pub filter: Option<Box<ListFilter>>,
-    /// A list that has come, and that the filter has yet to see.
-    unfiltered: Option<Vec<u8>>,
-    /// Whether it ended with a result.
-    pub succeeded: bool,
-}
-
 impl Outbox {
     /// For the calling task.
     pub async fn new(lease: Lease, now: Instant) -> Self {
-        let state = State {
-            response: Response::default(),
-            exchange: Current::default(),
-            lease,
-            writing: 0,
-        };
         Self {
             awaiting: Cell::new(Awaiting::Server(now)),
             free_since: Cell::new(now),
             presence: Cell::new(Presence::Assumed),
-            state: RefCell::new(state),
+            state: RefCell::new(State::new(lease)),
             cut: Cell::new(false),
             task: poll_fn(|context| Poll::Ready(context.waker().clone())).await,
         }
@@ -114,33 +80,14 @@ impl Outbox {
     pub async fn changed(&self) {
         let presence = self.presence.get();
         poll_fn(|_| {
-            let State { response, exchange, .. } = &*self.state.borrow();
-            let has_news =
-                !response.bytes.is_empty() || response.is_done() || exchange.unfiltered.is_some();
-            if has_news || self.presence.get() != presence {
+            let response = &self.state.borrow().response;
+            if !response.bytes.is_empty() || response.is_done() || self.presence.get() != presence {
                 Poll::Ready(())
             } else {
                 Poll::Pending
             }
         })
         .await;
-    }
-
-    /// Ends the response with the filtered list, if one is waiting.
-    pub async fn finish_list(&self) {
-        let Some(reply) = self.state.borrow_mut().exchange.unfiltered.take() else { return };
-        let Some(filter) = self.state.borrow_mut().exchange.filter.take() else { return };
-        let filtered = Box::pin(buffers::process(reply, move |reply| filter.apply(&reply))).await;
-        self.state.borrow_mut().response.finish(Status::Ok, &Splice::whole(&filtered));
-    }
-
-    /// Swaps what is rendered into `buffer`, whose earlier bytes have all been written.
-    pub fn take(&self, buffer: &mut Vec<u8>) {
-        let state = &mut *self.state.borrow_mut();
-        buffer.clear();
-        mem::swap(buffer, &mut state.response.bytes);
-        state.writing = buffer.len();
-        state.lease.resize(state.writing);
     }
 
     pub fn cut(&self) {
@@ -159,7 +106,7 @@ impl Outbox {
             // Nothing may follow a lost event, or the client would take the stream for whole.
             state.exchange.ticket = None;
             self.cut();
-        } else if was_empty && matches!(self.awaiting.get(), Awaiting::Server(_) | Awaiting::Trial)
+        } else if was_empty && matches!(self.awaiting.get(), Awaiting::Server(_) | Awaiting::Inner)
         {
             self.task.wake_by_ref();
         }
@@ -190,57 +137,5 @@ impl Outbox {
             }
             _ => {}
         }
-    }
-}
-
-impl State {
-    /// Starts on a new request. Behind a proxy it may be another caller's, so whatever still
-    /// comes for the last one is dropped from here on.
-    pub fn begin(&mut self, manner: Manner) {
-        self.exchange = Current::default();
-        self.response.begin(manner);
-    }
-
-    pub fn render(&mut self, event: Event<Splice>) -> Result<(), Cut> {
-        if let Event::Message(message) | Event::Result(message) | Event::Error(message) = &event {
-            let queued = self.response.bytes.len();
-            if matches!(event, Event::Message(_))
-                && self.writing > 0
-                && queued > MAX_QUEUED_EVENT_BYTES
-            {
-                return Err(Cut);
-            }
-            if !self.lease.resize(self.writing + queued + message.size()) {
-                let Refusal { status, error } = Refusal::out_of_buffers();
-                self.refuse(&Refusal {
-                    status,
-                    error: error.with_data(json!({ "mayHaveRun": true })),
-                });
-                return Ok(());
-            }
-        }
-        let response = &mut self.response;
-        self.exchange.succeeded = matches!(event, Event::Result(_));
-        match (event, &self.exchange.filter) {
-            (Event::Result(reply), None) => response.finish(Status::Ok, &reply),
-            (Event::Result(reply), Some(_)) => {
-                self.exchange.unfiltered = Some(reply.to_vec());
-                self.exchange.ticket = None;
-            }
-            (Event::Error(reply), _) => {
-                response.session = None;
-                response.finish(Status::Ok, &reply);
-            }
-            (Event::Message(message), _) => response.event(&message),
-            (Event::Listening, _) => response.keep_stream_alive(),
-            (Event::Accepted, _) => response.accept(),
-            (Event::Closed, _) => response.end_stream(),
-        }
-        Ok(())
-    }
-
-    pub fn refuse(&mut self, refusal: &Refusal) {
-        self.response.session = None;
-        self.response.refuse(refusal, self.exchange.id.as_ref());
     }
 }

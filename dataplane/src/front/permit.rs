@@ -1,31 +1,41 @@
 //! Checks a message against its caller's scopes. What the grammar does not cover is denied.
 
-use serde_json::json;
-use toolquay_config::{Key, ListView, Scope};
-use toolquay_protocol::list::Listing;
-use toolquay_protocol::{Code, Feature, Kind, Message, Method, RpcError};
+use std::borrow::Cow;
 
-use super::list_filter::ListFilter;
-use crate::routes::Server;
+use serde_json::json;
+use toolquay_config::{Key, ListView, Route, Scope};
+use toolquay_protocol::listen::Interests;
+use toolquay_protocol::mirror::Param;
+use toolquay_protocol::{Code, Era, Feature, Kind, Message, Method, RpcError};
+use toolquay_stdio_adapter::Submission;
+
+use super::admission::Admitted;
 
 /// A message that its caller may send. Nothing else can be handed to an instance.
-pub struct Permitted<'a>(Message<'a>);
+pub struct Permitted<'a> {
+    message: Message<'a>,
+    params: Option<Cow<'a, [Param]>>,
+}
 
 impl<'a> Permitted<'a> {
-    /// `key` is `None` for a caller whom no scope limits. Also returns what must be done to the
-    /// result before the caller sees it.
+    #[inline]
     pub fn check(
         message: Message<'a>,
-        key: Option<&Key>,
-        server: &Server,
-    ) -> Result<(Self, Option<Box<ListFilter>>), RpcError> {
-        let mut filter = None;
+        params: Option<&'a [Param]>,
+        era: Era,
+        admitted: &Admitted,
+    ) -> Result<Self, RpcError> {
         match message.kind() {
-            Kind::Request(Method::List(listing)) => {
-                filter = check_list(listing, key, server)?.map(Box::new)
+            Kind::Request(method) if method.is_offered_in(era) => {
+                check_request(method, &message, admitted.key.as_deref(), &admitted.server.route)?
             }
-            Kind::Request(Method::Initialize | Method::Ping | Method::SetLevel) => {}
-            Kind::Request(_) => check_use(&message, key, server)?,
+            Kind::Request(_) => {
+                let name = message.method_name();
+                let text = format!(
+                    "the gateway does not pass on the method `{name:.128}` in this revision"
+                );
+                return Err(RpcError::new(Code::MethodNotFound, text));
+            }
             // These act only on the session's own calls and questions, or are dropped.
             Kind::Result | Kind::Error => {}
             Kind::Notification(method) if method.is_notification() => {}
@@ -33,55 +43,63 @@ impl<'a> Permitted<'a> {
                 return Err(RpcError::new(Code::InvalidRequest, "this method needs an `id`"));
             }
         }
-        Ok((Self(message), filter))
+        Ok(Self { message, params: params.map(Cow::Borrowed) })
     }
 
-    pub fn message(&self) -> &Message<'a> {
-        &self.0
+    pub fn submission(&self) -> Submission<'_> {
+        Submission { message: &self.message, params: self.params.as_deref() }
     }
 
     pub fn into_owned(self) -> Permitted<'static> {
-        Permitted(self.0.into_owned())
+        let params = self.params.map(|params| params.into_owned().into());
+        Permitted { message: self.message.into_owned(), params }
     }
 }
 
-fn check_use(request: &Message, key: Option<&Key>, server: &Server) -> Result<(), RpcError> {
-    let Some((feature, target)) = request.target()? else {
-        let name = request.method_name();
-        return Err(RpcError::new(
-            Code::MethodNotFound,
-            format!("the gateway does not pass on the method `{name:.128}`"),
-        ));
-    };
-    if key.is_some_and(|key| !key.grant.allows(feature, &target)) {
-        return Err(missing(&Scope::UseOne(feature, format!("{target:.2048}"))));
-    }
-    if feature == Feature::Tools && !server.route.policy.tools.is_on(&target) {
-        let text =
-            format!("the tool `{target:.128}` is switched off in the gateway's configuration");
-        return Err(RpcError::new(Code::InvalidParams, text));
-    }
-    if request.asks_for_task() {
-        return Err(RpcError::new(
-            Code::InvalidParams,
-            "the gateway does not support tasks; leave `params.task` out",
-        ));
-    }
-    Ok(())
-}
-
-fn check_list(
-    listing: Listing,
+/// `key` is `None` for a caller whom no scope limits.
+fn check_request(
+    method: Method,
+    request: &Message,
     key: Option<&Key>,
-    server: &Server,
-) -> Result<Option<ListFilter>, RpcError> {
-    let filter_by_scope = server.route.policy.filter_lists;
-    let grant = match key.map(|key| key.grant.list_view(listing.feature(), filter_by_scope)) {
-        Some(ListView::Denied) => return Err(missing(&Scope::List(listing.feature()))),
-        Some(ListView::Usable) => key.map(|key| &key.grant),
-        Some(ListView::Whole) | None => None,
+    route: &Route,
+) -> Result<(), RpcError> {
+    let check_use = |feature, target: &str| match key {
+        Some(key) if !key.grant.allows(feature, target) => {
+            Err(missing(&Scope::UseOne(feature, format!("{target:.2048}"))))
+        }
+        _ if feature == Feature::Tools && !route.policy.tools.is_on(target) => {
+            let text =
+                format!("the tool `{target:.128}` is switched off in the gateway's configuration");
+            Err(RpcError::invalid_params(text))
+        }
+        _ => Ok(()),
     };
-    Ok(ListFilter::new(listing, grant, &server.route))
+    // The TypeScript SDK repeats it when it asks after the task.
+    if request.asks_for_task() && !matches!(method, Method::CallTool | Method::Task(_)) {
+        return Err(RpcError::invalid_params("only `tools/call` can have a `task`"));
+    }
+    match method {
+        Method::Initialize | Method::Discover | Method::Ping | Method::SetLevel => Ok(()),
+        // A task is known only to the caller whose permitted call began it.
+        Method::Task(_) => Ok(()),
+        Method::List(listing) => {
+            let view =
+                key.map(|key| key.grant.list_view(listing.feature(), route.policy.filter_lists));
+            if view == Some(ListView::Denied) {
+                Err(missing(&Scope::List(listing.feature())))
+            } else {
+                Ok(())
+            }
+        }
+        Method::Listen => Interests::parse(request)?
+            .uris
+            .iter()
+            .try_for_each(|uri| check_use(Feature::Resources, uri)),
+        _ => match request.target()? {
+            Some((feature, target)) => check_use(feature, &target),
+            None => Err(RpcError::new(Code::Forbidden, "no scope covers this method")),
+        },
+    }
 }
 
 fn missing(scope: &Scope) -> RpcError {

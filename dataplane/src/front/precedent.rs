@@ -43,7 +43,7 @@ impl Precedent {
             after: input[start + digits.len()..head.size].into(),
             generation: routes.generation,
             admitted: admitted.clone(),
-            manner: head.manner,
+            manner: head.manner.clone(),
         }))
     }
 

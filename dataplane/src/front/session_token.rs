@@ -26,7 +26,8 @@ pub struct Seal<'a> {
 impl Seal<'_> {
     pub fn issue(&self, client: &Client) -> String {
         let Hello { revision, capabilities } = client.hello;
-        let mut token = vec![FORMAT, revision.to_byte(), capabilities.0];
+        // A legacy client has no capability past the first byte.
+        let mut token = vec![FORMAT, revision.to_byte(), capabilities.0.to_le_bytes()[0]];
         token.extend(client.session.0.to_le_bytes());
         token.extend(self.mac(&token, client.caller));
         URL_SAFE_NO_PAD.encode(token)
@@ -39,7 +40,7 @@ impl Seal<'_> {
         let [FORMAT, revision, capabilities, session @ ..] = *claim else { return None };
         let hello = Hello {
             revision: Revision::from_byte(revision)?,
-            capabilities: ClientCapabilities(capabilities),
+            capabilities: ClientCapabilities(capabilities.into()),
         };
         constant_time_eq::constant_time_eq_16(mac.try_into().ok()?, &self.mac(claim, caller))
             .then_some(Client { session: SessionId(u128::from_le_bytes(session)), caller, hello })
@@ -48,11 +49,7 @@ impl Seal<'_> {
     fn mac(&self, claim: &[u8], caller: Caller) -> [u8; MAC_BYTES] {
         let mut mac = SipHasher24::new_with_key(self.secret);
         mac.write(claim);
-        // No key's id has a zero byte.
-        mac.write(&match caller {
-            Caller::Key(id) => id.0,
-            Caller::Anonymous | Caller::Gateway => [0; 8],
-        });
+        mac.write(&caller.tag());
         mac.write(self.server.as_str().as_bytes());
         mac.finish128().as_bytes()
     }
@@ -69,7 +66,7 @@ mod tests {
         let (notes, other) = ("notes".parse().unwrap(), "other".parse().unwrap());
         let seal = Seal { secret: &[7; 16], server: &notes };
         let caller = Caller::Key(KeyId(*b"aaaaaaaa"));
-        let hello = Hello { revision: Revision::LATEST, capabilities: ClientCapabilities(9) };
+        let hello = Hello { revision: Revision::LAST_LEGACY, capabilities: ClientCapabilities(9) };
         let token = seal.issue(&Client { session: SessionId(42), caller, hello }).into_bytes();
 
         let opened = seal.open(&token, caller).unwrap();

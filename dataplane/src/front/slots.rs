@@ -8,7 +8,8 @@ use slab::Slab;
 use toolquay_protocol::Splice;
 use toolquay_stdio_adapter::Event;
 
-use super::outbox::{Awaiting, Cut, Outbox, Presence, State};
+use super::outbox::{Awaiting, Cut, Outbox, Presence};
+use super::rendering::State;
 use crate::http::Refusal;
 use crate::mail::Address;
 use crate::worker::Worker;
@@ -28,12 +29,12 @@ struct Entry {
 
 impl Slots {
     pub fn deliver(&self, to: Address, event: Event<Splice>) {
-        self.render(to, |state| state.render(event));
+        self.render(to, |state| state.render(event, to.member.map(usize::from)));
     }
 
     pub fn refuse(&self, to: Address, refusal: &Refusal) {
         self.render(to, |state| {
-            state.refuse(refusal);
+            state.refuse(refusal, to.member.map(usize::from));
             Ok(())
         });
     }
@@ -56,7 +57,7 @@ impl Slots {
         let candidates = seated.filter(|Entry { outbox, .. }| match outbox.awaiting.get() {
             Awaiting::Request(_) | Awaiting::Head(_) => true,
             Awaiting::Server(_) => matches!(outbox.presence.get(), Presence::HungUp(_)),
-            Awaiting::Transfer(_) | Awaiting::Trial => false,
+            Awaiting::Transfer(_) | Awaiting::Inner => false,
         });
         let Some(entry) = candidates.min_by_key(|entry| entry.outbox.free_since.get()) else {
             return false;
@@ -71,7 +72,7 @@ impl Slots {
         let mut rest = 0;
         for (_, Entry { outbox, .. }) in self.entries.borrow().iter() {
             match outbox.awaiting.get() {
-                Awaiting::Request(_) | Awaiting::Trial => outbox.cut(),
+                Awaiting::Request(_) | Awaiting::Inner => outbox.cut(),
                 _ => rest += 1,
             }
         }
@@ -113,7 +114,7 @@ impl Slot {
         let ticket = self.worker.slots.last_ticket.get() + 1;
         self.worker.slots.last_ticket.set(ticket);
         self.outbox.state.borrow_mut().exchange.ticket = Some(ticket);
-        Address { worker: self.worker.index, slot: self.index, ticket }
+        Address { worker: self.worker.index, slot: self.index, ticket, member: None }
     }
 }
 

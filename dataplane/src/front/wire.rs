@@ -4,10 +4,11 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{Either, select};
+use toolquay_stdio_adapter::Lease;
 
 use super::outbox::{Awaiting, Cut, Presence};
 use super::slots::Slot;
-use crate::buffers::{Lease, SMALL_BYTES};
+use crate::buffers::SMALL_BYTES;
 use crate::http::{Chunked, Framing, Refusal, Status};
 use crate::runtime::Stream;
 
@@ -126,7 +127,7 @@ impl Wire {
     pub async fn flush(&mut self) -> Result<(), Cut> {
         let mut deadline = self.deadline();
         loop {
-            self.slot.outbox.take(&mut self.output);
+            self.slot.outbox.state.borrow_mut().take(&mut self.output);
             if self.output.is_empty() {
                 return Ok(());
             }
@@ -164,7 +165,6 @@ impl Wire {
                 }
                 _ => outbox.unless_cut(outbox.changed()).await?,
             }
-            self.slot.outbox.finish_list().await;
             self.flush().await?;
             if self.slot.outbox.state.borrow().response.is_done() {
                 return Ok(());

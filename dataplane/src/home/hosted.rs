@@ -4,20 +4,23 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use toolquay_config::Isolation;
 use toolquay_config::link::Caller;
-use toolquay_protocol::{Code, Kind, Method, RpcError, Splice};
-use toolquay_stdio_adapter::{Client, Event, SessionId};
+use toolquay_config::{Isolation, Route};
+use toolquay_protocol::{Code, Era, Kind, Method, RpcError, Splice};
+use toolquay_stdio_adapter::{Client, Event, Profile, Recipient, SessionId, Submission};
 
 use super::ended::EndedSessions;
 use super::instance::{Instance, Mux};
 use crate::http::{Refusal, Status};
-use crate::mail::{Action, Call};
+use crate::mail::{Action, Address, Call};
+use crate::remote::Origin;
 use crate::routes::Server;
 use crate::worker::Worker;
 
 /// How long a session's instance waits for the client that it has greeted, who may have left.
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(15);
+/// How often a remote server is tried again for a client that waits for its updates.
+const RECONNECT_INTERVAL: Duration = Duration::from_secs(3);
 /// Sleeping instances hold only their sessions' settings. Past this many, the silent ones go.
 const MAX_SLEEPING: usize = 16_384;
 
@@ -29,14 +32,52 @@ struct Tenant {
 }
 
 pub struct Hosted {
-    pub server: Rc<Server>,
+    server: Rc<Server>,
+    common: Rc<Common>,
     instances: HashMap<Tenant, Rc<Instance>>,
     ended: EndedSessions,
 }
 
+/// What the instances of one definition of a server share.
+pub struct Common {
+    pub server: Rc<Server>,
+    pub profile: Rc<Profile>,
+    pub origin: Option<Rc<Origin>>,
+}
+
+impl Common {
+    fn new(worker: &Worker, server: &Rc<Server>) -> Rc<Self> {
+        let (route, limits) = (&server.route, &worker.options.limits);
+        let budgets = [&worker.budget, &worker.cache_budget];
+        Rc::new(Self {
+            server: Rc::clone(server),
+            profile: Rc::new(Profile::new(route, worker.routes().session_secret, limits, budgets)),
+            // Each client's connection can need one for its call, and one for its session's stream.
+            origin: route.remote.as_ref().map(|remote| {
+                Rc::new(Origin::new(remote, 2 * limits.connections * worker.inboxes.count()))
+            }),
+        })
+    }
+}
+
 impl Hosted {
-    pub fn new(server: Rc<Server>) -> Self {
-        Self { server, instances: HashMap::default(), ended: EndedSessions::default() }
+    pub fn new(worker: &Worker, server: Rc<Server>) -> Self {
+        let common = Common::new(worker, &server);
+        Self { server, common, instances: HashMap::default(), ended: EndedSessions::default() }
+    }
+
+    pub fn route(&self) -> &Route {
+        &self.server.route
+    }
+
+    /// Serves by a new snapshot, in which any key's scopes may differ.
+    pub fn adopt(&mut self, worker: &Worker, server: &Rc<Server>) {
+        if server.route.definition != self.route().definition {
+            self.common = Common::new(worker, server);
+        }
+        self.server = Rc::clone(server);
+        self.instances.values().for_each(|instance| instance.mux.borrow_mut().clear_cache());
+        self.expel_lapsed_callers(worker);
     }
 
     fn tenant(&self, caller: Caller, session: Option<SessionId>) -> Tenant {
@@ -50,7 +91,12 @@ impl Hosted {
     pub fn take(&mut self, worker: &Rc<Worker>, call: &Call) -> Result<(), Refusal> {
         let Call { client, recipient, .. } = call;
         let now = worker.now();
-        let tenant = self.tenant(client.caller, Some(client.session));
+        let session = match client.era() {
+            Era::Legacy => client.session,
+            // A subscription is a session of its own, on the instance that its client calls.
+            Era::Modern => SessionId::stateless(client.caller, client.hello),
+        };
+        let tenant = self.tenant(client.caller, Some(session));
         let known = self
             .instances
             .get(&tenant)
@@ -58,30 +104,45 @@ impl Hosted {
         let instance = match (known, &call.action) {
             (Some(instance), _) => Rc::clone(instance),
             (None, Action::Disconnect) => return Ok(()),
+            (None, Action::Post(_) | Action::Relay(_)) => return Err(Refusal::unknown_session()),
             (None, _) => self.join(worker, tenant, client)?,
         };
+        let stream = || {
+            let (address, hello) = instance.mux.borrow().reply_stream(client.session)?;
+            Some((Recipient { address: address.member(0), streams: true }, hello))
+        };
         match &call.action {
-            Action::Send(permitted) => {
-                let message = permitted.message();
-                if tenant.session.is_some() && message.kind() != Kind::Request(Method::Initialize) {
-                    instance.is_claimed.set(true);
-                }
-                if instance.mux.borrow().is_asleep() && Mux::needs_process(message) {
-                    self.make_room(worker, tenant)?;
-                    instance.wake(worker);
-                }
-                instance.drive(worker, |mux, out| {
-                    mux.client_sent(client, *recipient, message, now, out)
-                });
+            Action::Send(permitted) => self.send(
+                worker,
+                (tenant, &instance),
+                (client, *recipient),
+                permitted.submission(),
+            )?,
+            Action::Post(permitted) => {
+                let ((stream, said), message) =
+                    (stream().ok_or_else(Refusal::unknown_session)?, permitted.submission());
+                let is_hello = message.message.kind() == Kind::Request(Method::Initialize);
+                let client =
+                    Client { hello: if is_hello { client.hello } else { said }, ..*client };
+                self.send(worker, (tenant, &instance), (&client, stream), message)?;
+                worker.deliver(recipient.address, Event::Accepted);
             }
-            Action::Listen if worker.is_draining() => {
+            Action::Relay(reply) => {
+                let (stream, _) = stream().ok_or_else(Refusal::unknown_session)?;
+                worker.deliver(stream.address, Event::Error(Splice::whole(reply)));
+                worker.deliver(recipient.address, Event::Accepted);
+            }
+            Action::Listen | Action::OpenStream if worker.is_draining() => {
                 worker.deliver(recipient.address, Event::Closed)
             }
-            Action::Listen => instance
-                .drive(worker, |mux, out| mux.listen(client.session, recipient.address, out)),
-            Action::Disconnect => {
-                instance.mux.borrow_mut().disconnected(client.session, recipient.address)
+            Action::Listen | Action::OpenStream => {
+                let carries_replies = matches!(call.action, Action::OpenStream);
+                instance.drive(worker, |mux, out| {
+                    mux.listen(client.session, recipient.address, carries_replies, out)
+                })
             }
+            Action::Disconnect => instance
+                .drive(worker, |mux, out| mux.disconnected(client.session, recipient.address, out)),
             Action::EndSession => {
                 self.ended.insert(client.session);
                 let error = RpcError::new(Code::NotFound, "the session was ended");
@@ -91,6 +152,28 @@ impl Hosted {
                 worker.deliver(recipient.address, Event::Result(Splice::whole(b"{}")));
             }
         }
+        Ok(())
+    }
+
+    #[inline]
+    fn send(
+        &self,
+        worker: &Rc<Worker>,
+        (tenant, instance): (Tenant, &Rc<Instance>),
+        (client, recipient): (&Client, Recipient<Address>),
+        submission: Submission,
+    ) -> Result<(), Refusal> {
+        let message = submission.message;
+        if tenant.session.is_some() && message.kind() != Kind::Request(Method::Initialize) {
+            instance.is_claimed.set(true);
+        }
+        if instance.mux.borrow().is_asleep() && Mux::needs_process(message) {
+            self.make_room(worker, tenant)?;
+            instance.wake(worker);
+        }
+        instance.drive(worker, |mux, out| {
+            mux.client_sent(client, recipient, submission, worker.now(), out)
+        });
         Ok(())
     }
 
@@ -135,7 +218,7 @@ impl Hosted {
         if !self.instances.contains_key(&tenant)
             && let Some(vacant) = self.instances.remove(&Tenant { session: None, ..tenant })
         {
-            if vacant.mux.borrow_mut().hand_over(client.hello.capabilities) {
+            if vacant.mux.borrow_mut().hand_over(client) {
                 self.instances.insert(tenant, vacant);
             } else {
                 vacant.sleep(worker, "was stopped");
@@ -147,7 +230,7 @@ impl Hosted {
     }
 
     fn instance(&mut self, worker: &Worker, tenant: Tenant) -> Rc<Instance> {
-        let new = || Instance::new(&self.server.route, tenant.caller, worker.now());
+        let new = || Instance::new(&self.common, tenant.caller, worker.now());
         Rc::clone(self.instances.entry(tenant).or_insert_with(new))
     }
 
@@ -162,6 +245,9 @@ impl Hosted {
     /// one, so that a caller who opens many sessions displaces nobody else.
     fn make_room(&self, worker: &Worker, newcomer: Tenant) -> Result<(), Refusal> {
         let route = &self.server.route;
+        if self.instances.len() <= route.policy.max_instances {
+            return Ok(());
+        }
         // A trial is brief, and no caller should be turned away for it.
         let counts = |tenant: &Tenant| tenant.caller != Some(Caller::Gateway);
         let running = self
@@ -188,7 +274,8 @@ impl Hosted {
         Ok(())
     }
 
-    pub fn tick(&mut self, worker: &Worker, now: Instant) {
+    pub fn tick(&mut self, worker: &Rc<Worker>, now: Instant) {
+        self.common.origin.iter().for_each(|origin| origin.tick(now));
         self.expel_lapsed_callers(worker);
         let idle_limit = self.server.route.policy.idle;
         let is_per_session = self.server.route.policy.isolation == Isolation::Session;
@@ -198,13 +285,19 @@ impl Hosted {
                 && instance.mux.borrow().greeting().is_some();
             let idle_limit =
                 idle_limit.into_iter().chain(is_unclaimed.then_some(CLAIM_TIMEOUT)).min();
-            instance.drive(worker, |mux, out| mux.tick(now, out));
+            instance.tick(worker, now);
             let idle_since = instance.mux.borrow().idle_since();
             if idle_since.zip(idle_limit).is_some_and(|(since, limit)| since + limit <= now) {
                 instance.sleep(worker, "was stopped because it was idle");
             }
-            let mux = instance.mux.borrow();
-            !mux.is_asleep() || mux.has_sessions()
+            if self.common.origin.is_some()
+                && instance.last_woken.get() + RECONNECT_INTERVAL <= now
+                && instance.mux.borrow().is_asleep()
+                && instance.mux.borrow().awaits_updates()
+            {
+                instance.wake(worker);
+            }
+            !instance.mux.borrow().is_blank()
         });
     }
 
@@ -230,9 +323,8 @@ impl Hosted {
     }
 
     pub fn stop_all(&mut self, worker: &Worker, cause: &str) {
+        self.instances.values().for_each(|instance| instance.sleep(worker, cause));
         self.close_listeners(worker);
-        for (_, instance) in self.instances.drain() {
-            instance.sleep(worker, cause);
-        }
+        self.instances.clear();
     }
 }

@@ -1,54 +1,66 @@
-//! One instance of a server: its multiplexer, joined to the worker and to its process.
+//! One instance of a server: its multiplexer, joined to the worker and to its process or link.
 
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
-use toolquay_config::link::{Caller, LogLine, LogSource, MAX_LOG_LINE_BYTES, Report};
-use toolquay_config::{Route, ServerName};
-use toolquay_protocol::Splice;
-use toolquay_stdio_adapter::{Event, Multiplexer, Outputs};
+use toolquay_config::ServerName;
+use toolquay_config::link::{Caller, InstanceId, LogLine, LogSource, MAX_LOG_LINE_BYTES, Report};
+use toolquay_protocol::list::Listing;
+use toolquay_protocol::{Message, Rejected, Splice};
+use toolquay_stdio_adapter::{Event, ListFilter, Multiplexer, Outputs};
 
+use super::hosted::Common;
 use super::process::Process;
+use crate::buffers::{self, LARGE_BYTES};
 use crate::mail::Address;
+use crate::remote::Link;
+use crate::runtime;
 use crate::worker::Worker;
 
 pub type Mux = Multiplexer<Address>;
 
 pub struct Instance {
     pub mux: RefCell<Mux>,
-    server: ServerName,
+    common: Rc<Common>,
     caller: Option<Caller>,
     /// `None` while it sleeps.
-    process: RefCell<Option<Process>>,
+    backend: RefCell<Option<(InstanceId, Backend)>>,
     /// How many times its process has started since it woke.
     pub run: Cell<u64>,
     /// For a session's instance: whether the client has sent more than `initialize`.
     pub is_claimed: Cell<bool>,
+    pub last_woken: Cell<Instant>,
     /// The task that waits to write to the server.
     writer: Cell<Option<Waker>>,
     dropped_log_lines: Cell<u64>,
 }
 
+enum Backend {
+    Process(Process),
+    Remote(Rc<Link>),
+}
+
 impl Instance {
-    pub fn new(route: &Route, caller: Option<Caller>, now: Instant) -> Rc<Self> {
+    pub fn new(common: &Rc<Common>, caller: Option<Caller>, now: Instant) -> Rc<Self> {
         Rc::new(Self {
-            mux: RefCell::new(Mux::new(
-                route.name.clone(),
-                route.policy.isolation,
-                route.policy.timeout,
-                now,
-            )),
-            server: route.name.clone(),
+            mux: RefCell::new(Mux::new(Rc::clone(&common.profile), now)),
+            common: Rc::clone(common),
             caller,
-            process: RefCell::new(None),
+            backend: RefCell::new(None),
             run: Cell::new(0),
             is_claimed: Cell::new(false),
+            last_woken: Cell::new(now),
             writer: Cell::new(None),
             dropped_log_lines: Cell::new(0),
         })
+    }
+
+    fn name(&self) -> &ServerName {
+        &self.common.server.route.name
     }
 
     /// Works the multiplexer and carries out its effects.
@@ -77,26 +89,83 @@ impl Instance {
         .await;
     }
 
-    pub fn wake(self: &Rc<Self>, worker: &Rc<Worker>) {
-        self.mux.borrow_mut().wake(worker.now());
-        self.run.set(0);
-        // It was the last process's task.
-        self.writer.take();
-        let process = worker.home.processes.follow(worker, self);
-        worker.report(Report::Start {
-            instance: process.id,
-            server: self.server.clone(),
-            caller: self.caller,
-        });
-        self.process.replace(Some(process));
+    /// Takes one message from the server. The work on a large one is done off the worker.
+    pub async fn hear(&self, worker: &Worker, bytes: Vec<u8>, about: Option<u64>) {
+        if bytes.len() < LARGE_BYTES {
+            return self.hear_parsed(worker, &Message::parse(Cow::Borrowed(&bytes), None), about);
+        }
+        Box::pin(async {
+            let mut parsed = buffers::parse_owned(bytes).await;
+            let rework = parsed
+                .as_ref()
+                .ok()
+                .and_then(|own| self.drive(worker, |mux, out| mux.take_rework(own, out)));
+            if let Some(rework) = rework {
+                parsed = runtime::offload(move || {
+                    parsed.map(|reply| rework.apply(&reply).unwrap_or(reply))
+                })
+                .await;
+            }
+            self.hear_parsed(worker, &parsed, about);
+        })
+        .await;
     }
 
-    /// Stops the process, if there is one. `cause` completes "server NAME ..." for calls in flight.
+    #[inline]
+    pub fn hear_parsed(
+        &self,
+        worker: &Worker,
+        parsed: &Result<Message, Rejected>,
+        about: Option<u64>,
+    ) {
+        self.drive(worker, |mux, out| match parsed {
+            Ok(message) => mux.server_sent(message, about, worker.now(), out),
+            Err(rejected) => mux.server_printed(rejected, out),
+        });
+    }
+
+    pub fn wake(self: &Rc<Self>, worker: &Rc<Worker>) {
+        let (id, now) = (worker.home.processes.next_id(worker), worker.now());
+        self.mux.borrow_mut().wake(now);
+        self.run.set(0);
+        self.last_woken.set(now);
+        // It was the last process's task.
+        self.writer.take();
+        let backend = match &self.common.origin {
+            Some(origin) => {
+                self.mux.borrow_mut().started(now);
+                Backend::Remote(Link::open(worker, self, origin))
+            }
+            None => {
+                worker.report(Report::Start {
+                    instance: id,
+                    server: self.name().clone(),
+                    caller: self.caller,
+                });
+                Backend::Process(worker.home.processes.follow(id, worker, self))
+            }
+        };
+        self.backend.replace(Some((id, backend)));
+    }
+
+    /// Stops the process or ends the remote session, if there is one. `cause` completes
+    /// "server NAME ..." for calls in flight.
     pub fn sleep(&self, worker: &Worker, cause: &str) {
-        if let Some(process) = self.process.take() {
-            self.drive(worker, |mux, out| mux.sleep(cause, worker.now(), out));
-            worker.report(Report::Stop(process.id));
-            worker.home.processes.forget(&process);
+        let Some((id, backend)) = self.backend.take() else { return };
+        self.drive(worker, |mux, out| mux.sleep(cause, worker.now(), out));
+        match backend {
+            Backend::Process(process) => {
+                worker.report(Report::Stop(id));
+                worker.home.processes.forget(id, &process);
+            }
+            Backend::Remote(link) => link.close(),
+        }
+    }
+
+    pub fn tick(&self, worker: &Worker, now: Instant) {
+        self.drive(worker, |mux, out| mux.tick(now, out));
+        if let Some((_, Backend::Remote(link))) = &*self.backend.borrow() {
+            link.tick(now);
         }
     }
 }
@@ -112,21 +181,51 @@ impl Outputs<Address> for Effects<'_> {
     }
 
     fn log(&mut self, source: LogSource, text: &[u8]) {
-        let Instance { server, process, dropped_log_lines, .. } = self.instance;
-        let Some(process) = &*process.borrow() else { return };
+        let Instance { backend, dropped_log_lines, .. } = self.instance;
+        let Some((instance, _)) = *backend.borrow() else { return };
         let text =
             String::from_utf8_lossy(&text[..text.len().min(MAX_LOG_LINE_BYTES)]).into_owned();
         let dropped = dropped_log_lines.take();
-        let line = LogLine { server: server.clone(), instance: process.id, source, text, dropped };
+        let line =
+            LogLine { server: self.instance.name().clone(), instance, source, text, dropped };
         if self.worker.logs.try_send(line).is_err() {
             dropped_log_lines.set(dropped + 1);
         }
     }
 
-    fn broken(&mut self) {
-        if let Some(process) = &*self.instance.process.borrow() {
-            self.worker
-                .report(Report::Broken { instance: process.id, run: self.instance.run.get() });
+    fn greeted(&mut self) {
+        if self.instance.common.origin.is_some() {
+            self.worker.report(Report::Reached(self.instance.name().clone(), None));
         }
+    }
+
+    fn broken(&mut self, cause: Option<&str>) {
+        let Self { worker, instance } = self;
+        let mut backend = instance.backend.borrow_mut();
+        match &*backend {
+            Some((id, Backend::Process(_))) => {
+                worker.report(Report::Broken { instance: *id, run: instance.run.get() })
+            }
+            Some((_, Backend::Remote(link))) => {
+                link.close();
+                *backend = None;
+                cause.into_iter().for_each(|cause| {
+                    worker.report(Report::Reached(instance.name().clone(), Some(cause.into())))
+                });
+            }
+            None => {}
+        }
+    }
+
+    fn list_filter(&self, caller: Caller, listing: Listing) -> Option<ListFilter> {
+        self.worker.routes().list_filter(caller, listing, &self.instance.common.server.route)
+    }
+
+    fn clock(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn timestamp(&self) -> String {
+        humantime::format_rfc3339_millis(SystemTime::now()).to_string()
     }
 }

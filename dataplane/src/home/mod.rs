@@ -14,6 +14,7 @@ use toolquay_config::ServerName;
 use toolquay_config::link::{Caller, InstanceId, Lifecycle};
 
 use self::hosted::Hosted;
+pub use self::instance::Instance;
 use self::process::Processes;
 use crate::http::{Refusal, Status};
 use crate::mail::Call;
@@ -24,12 +25,14 @@ use crate::worker::Worker;
 pub struct Home {
     servers: RefCell<HashMap<ServerName, Hosted>>,
     processes: Processes,
+    /// Shared with each task that is ending a remote session.
+    farewells: Rc<()>,
 }
 
 impl Home {
     pub fn take(&self, worker: &Rc<Worker>, call: &Call) {
         let taken = self.with_hosted(worker, &call.server, |hosted| {
-            (hosted.server.route.definition == call.definition).then(|| hosted.take(worker, call))
+            (hosted.route().definition == call.definition).then(|| hosted.take(worker, call))
         });
         let changed = || {
             Err(Refusal::new(
@@ -62,7 +65,7 @@ impl Home {
             .server(name.as_str())
             .filter(|server| server.home == worker.index)
             .cloned()?;
-        Some(work(servers.entry(name.clone()).or_insert(Hosted::new(server))))
+        Some(work(servers.entry(name.clone()).or_insert(Hosted::new(worker, server))))
     }
 
     pub fn process_changed(&self, id: InstanceId, change: Lifecycle) {
@@ -74,20 +77,27 @@ impl Home {
         let routes = worker.routes();
         self.servers.borrow_mut().retain(|name, hosted| {
             let server = routes.server(name.as_str());
-            if server.is_none_or(|server| server.route.definition != hosted.server.route.definition)
-            {
+            if server.is_none_or(|server| server.route.definition != hosted.route().definition) {
                 hosted.stop_all(worker, "was stopped because its configuration changed");
             }
             if let Some(server) = server {
-                hosted.server = Rc::clone(server);
-                hosted.expel_lapsed_callers(worker);
+                hosted.adopt(worker, server);
             }
             server.is_some()
         });
     }
 
-    pub fn tick(&self, worker: &Worker, now: Instant) {
+    pub fn tick(&self, worker: &Rc<Worker>, now: Instant) {
         self.servers.borrow_mut().values_mut().for_each(|hosted| hosted.tick(worker, now));
+    }
+
+    pub fn farewell(&self) -> Rc<()> {
+        Rc::clone(&self.farewells)
+    }
+
+    /// Whether every remote session that was to be ended has been.
+    pub fn is_quiet(&self) -> bool {
+        Rc::strong_count(&self.farewells) == 1
     }
 
     pub fn close_listeners(&self, worker: &Worker) {

@@ -16,7 +16,7 @@ use toolquay_protocol::Message;
 use toolquay_stdio_adapter::{Line, Lines};
 
 use super::instance::Instance;
-use crate::buffers::{self, LARGE_BYTES};
+use crate::buffers::LARGE_BYTES;
 use crate::runtime::{self, Stream, StreamKind};
 use crate::worker::Worker;
 
@@ -24,10 +24,9 @@ use crate::worker::Worker;
 /// arriving, a write takes in this many more rounds of them. A lone call goes at once.
 const GATHERING_ROUNDS: usize = 3;
 const OUTPUT_GRACE: Duration = Duration::from_secs(1);
-const CROWDED_PAUSE: Duration = Duration::from_millis(1);
+const FIRST_READ_POLL: Duration = Duration::from_millis(5);
 
 pub struct Process {
-    pub id: InstanceId,
     task: AbortHandle,
 }
 
@@ -40,9 +39,12 @@ pub struct Processes {
 }
 
 impl Processes {
-    pub fn follow(&self, worker: &Rc<Worker>, instance: &Rc<Instance>) -> Process {
+    pub fn next_id(&self, worker: &Worker) -> InstanceId {
         self.last_serial.update(|serial| serial + 1);
-        let id = InstanceId { worker: worker.index, serial: self.last_serial.get() };
+        InstanceId { worker: worker.index, serial: self.last_serial.get() }
+    }
+
+    pub fn follow(&self, id: InstanceId, worker: &Rc<Worker>, instance: &Rc<Instance>) -> Process {
         let (sender, changes) = flume::unbounded();
         self.changes.borrow_mut().insert(id, sender);
         let (task, registration) = AbortHandle::new_pair();
@@ -50,7 +52,7 @@ impl Processes {
             Abortable::new(follow(Rc::clone(worker), Rc::clone(instance), changes), registration)
                 .map(drop),
         );
-        Process { id, task }
+        Process { task }
     }
 
     pub fn notify(&self, id: InstanceId, change: Lifecycle) {
@@ -60,8 +62,8 @@ impl Processes {
     }
 
     /// Closes the process's stream.
-    pub fn forget(&self, process: &Process) {
-        self.changes.borrow_mut().remove(&process.id);
+    pub fn forget(&self, id: InstanceId, process: &Process) {
+        self.changes.borrow_mut().remove(&id);
         process.task.abort();
     }
 }
@@ -110,36 +112,33 @@ async fn read(worker: &Worker, instance: &Instance, stdout: OwnedFd) -> io::Resu
             lines.finish();
         }
         while let Some(line) = lines.next_line() {
-            let parsed = match line {
-                Line::Whole(Cow::Owned(large)) => Box::pin(buffers::parse_owned(large, None)).await,
-                Line::Whole(small) => Message::parse(small, None),
-                Line::TooLong(outline) => {
-                    instance.drive(worker, |mux, out| mux.server_overran(&outline, limit, out));
-                    continue;
+            match line {
+                Line::Whole(Cow::Owned(large)) => {
+                    Box::pin(instance.hear(worker, large, None)).await
                 }
-            };
-            instance.drive(worker, |mux, out| match &parsed {
-                Ok(message) => mux.server_sent(message, worker.now(), out),
-                Err(rejected) => mux.server_printed(rejected, out),
-            });
+                Line::Whole(small) => {
+                    instance.hear_parsed(worker, &Message::parse(small, None), None)
+                }
+                Line::TooLong(outline) => {
+                    instance.drive(worker, |mux, out| mux.server_overran(&outline, limit, out))
+                }
+            }
         }
         if !is_open {
             return Ok(());
         }
-        while worker.inboxes.count() > 1 && worker.inboxes.are_crowded() {
-            Box::pin(runtime::sleep(CROWDED_PAUSE)).await;
-        }
+        worker.wait_for_others().await;
     }
 }
 
 /// Never returns: a server that has closed its input may still have replies to read.
 async fn write(worker: &Worker, instance: &Instance, stdin: OwnedFd) {
-    let _ = write_batches(instance, stdin).await;
+    let _ = write_batches(worker, instance, stdin).await;
     instance.drive(worker, |mux, out| mux.stream_closed(out));
     std::future::pending().await
 }
 
-async fn write_batches(instance: &Instance, stdin: OwnedFd) -> io::Result<()> {
+async fn write_batches(worker: &Worker, instance: &Instance, stdin: OwnedFd) -> io::Result<()> {
     let mut stream = Stream::new(stdin, StreamKind::Pipe)?;
     let mut batch = Vec::new();
     loop {
@@ -154,10 +153,14 @@ async fn write_batches(instance: &Instance, stdin: OwnedFd) -> io::Result<()> {
                 break;
             }
         }
-        instance.mux.borrow_mut().take_outgoing(&mut batch);
-        let mut written = 0;
-        while written < batch.len() {
-            written += stream.write(&mut batch, written).await?;
+        instance.drive(worker, |mux, out| mux.take_outgoing(&mut batch, out));
+        stream.write_all(&mut batch).await?;
+        while instance.mux.borrow().is_probing() {
+            if stream.has_unread() {
+                Box::pin(runtime::sleep(FIRST_READ_POLL)).await;
+            } else {
+                instance.mux.borrow_mut().input_was_read(worker.now());
+            }
         }
         batch.clear();
         batch.shrink_to(LARGE_BYTES);

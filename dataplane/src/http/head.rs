@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use super::{Manner, Refusal, Status};
 
 const MAX_HEADERS: usize = 128;
+const PARAM: &str = "mcp-param-";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
@@ -12,6 +13,7 @@ pub enum Verb {
     Get,
     Head,
     Delete,
+    Options,
     Other,
 }
 
@@ -30,6 +32,12 @@ pub struct Headers<'a> {
     pub api_key: Option<&'a [u8]>,
     pub session: Option<&'a [u8]>,
     pub revision: Option<&'a [u8]>,
+    pub method: Option<&'a [u8]>,
+    pub name: Option<&'a [u8]>,
+    /// Each `Mcp-Param-*`, by the rest of its name.
+    pub params: Vec<(&'a str, &'a [u8])>,
+    /// The headers that a browser asks leave to send.
+    pub preflight: Option<&'a [u8]>,
     pub content_type: Option<&'a [u8]>,
     pub content_encoding: Option<&'a [u8]>,
     pub content_length: Option<&'a [u8]>,
@@ -48,6 +56,7 @@ pub struct Head<'a> {
     pub verb: Verb,
     /// Without the query.
     pub path: &'a str,
+    pub query: &'a str,
     pub headers: Headers<'a>,
     pub framing: Framing,
     pub manner: Manner,
@@ -86,18 +95,23 @@ impl<'a> Head<'a> {
             Some("GET") => Verb::Get,
             Some("HEAD") => Verb::Head,
             Some("DELETE") => Verb::Delete,
+            Some("OPTIONS") => Verb::Options,
             _ => Verb::Other,
         };
+        let target = request.path.unwrap_or_default();
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let is_1_1 = request.version == Some(1);
         Ok(Some(Self {
             size,
             verb,
-            path: path_of(request.path.unwrap_or_default(), headers.host)?,
+            path: path_of(path, headers.host)?,
+            query,
             framing: headers.framing(is_1_1)?,
             manner: Manner {
                 is_1_1,
                 keep_alive: !headers.close && (is_1_1 || headers.keep_alive),
                 headers_only: verb == Verb::Head,
+                ..Manner::default()
             },
             expects_continue: headers.expects_continue()? && is_1_1,
             headers,
@@ -110,13 +124,15 @@ impl<'a> Headers<'a> {
         self.accepts_events.unwrap_or(true)
     }
 
-    fn note(&mut self, name: &str, value: &'a [u8]) -> Result<(), Refusal> {
+    fn note(&mut self, name: &'a str, value: &'a [u8]) -> Result<(), Refusal> {
         let is = |known: &str| name.eq_ignore_ascii_case(known);
         let slot = match name.len() {
             4 if is("host") => &mut self.host,
             6 if is("origin") => &mut self.origin,
             6 if is("expect") => &mut self.expect,
+            8 if is("mcp-name") => &mut self.name,
             9 if is("x-api-key") => &mut self.api_key,
+            10 if is("mcp-method") => &mut self.method,
             12 if is("content-type") => &mut self.content_type,
             13 if is("authorization") => &mut self.authorization,
             14 if is("content-length") => &mut self.content_length,
@@ -124,6 +140,7 @@ impl<'a> Headers<'a> {
             16 if is("content-encoding") => &mut self.content_encoding,
             17 if is("transfer-encoding") => &mut self.transfer_encoding,
             20 if is("mcp-protocol-version") => &mut self.revision,
+            30 if is("access-control-request-headers") => &mut self.preflight,
             6 if is("accept") => {
                 let events = lists(value, &["text/event-stream", "*/*", "text/*"]);
                 self.accepts_events = self.accepts_events.max(Some(events));
@@ -134,7 +151,12 @@ impl<'a> Headers<'a> {
                 self.keep_alive |= lists(value, &["keep-alive"]);
                 return Ok(());
             }
-            _ => return Ok(()),
+            _ => {
+                let param = name.split_at_checked(PARAM.len());
+                let param = param.filter(|(start, _)| start.eq_ignore_ascii_case(PARAM));
+                self.params.extend(param.map(|(_, rest)| (rest, value)));
+                return Ok(());
+            }
         };
         match slot.replace(value) {
             None => Ok(()),
@@ -172,7 +194,7 @@ impl<'a> Headers<'a> {
 }
 
 /// Whether a comma-separated header has one of `wanted`, with or without parameters.
-fn lists(value: &[u8], wanted: &[&str]) -> bool {
+pub(super) fn lists(value: &[u8], wanted: &[&str]) -> bool {
     let mut items = value.rsplit(|byte| matches!(byte, b',' | b';')).map(<[u8]>::trim_ascii);
     items.any(|item| wanted.iter().any(|wanted| item.eq_ignore_ascii_case(wanted.as_bytes())))
 }
@@ -186,7 +208,6 @@ pub fn decimal(digits: &[u8]) -> Option<usize> {
 }
 
 fn path_of<'a>(target: &'a str, host: Option<&[u8]>) -> Result<&'a str, Refusal> {
-    let target = memchr::memchr(b'?', target.as_bytes()).map_or(target, |query| &target[..query]);
     if target.starts_with('/') {
         return Ok(target);
     }

@@ -4,12 +4,15 @@ mod chunked;
 mod head;
 #[cfg(test)]
 mod properties;
+mod reply;
 mod response;
 
 use toolquay_protocol::{Code, RpcError};
 
 pub use self::chunked::Chunked;
-pub use self::head::{Framing, Head, Verb, decimal};
+use self::head::lists;
+pub use self::head::{Framing, Head, Headers, Verb, decimal};
+pub use self::reply::{Extent, ReplyHead};
 pub use self::response::{Manner, Response, Status};
 
 /// A request turned away with an HTTP error, whose body is a JSON-RPC error.

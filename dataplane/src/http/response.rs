@@ -1,6 +1,7 @@
 //! Renders one response at a time: a whole body, or a stream of events.
 
 use std::io::Write;
+use std::rc::Rc;
 
 use toolquay_protocol::{Id, Splice, render, sse};
 
@@ -51,11 +52,15 @@ impl Status {
 }
 
 /// How a request wants its response framed. The default suits one that could not be read.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Manner {
     pub is_1_1: bool,
     pub keep_alive: bool,
     pub headers_only: bool,
+    /// The web origin that may read the response.
+    pub origin: Option<Rc<str>>,
+    /// For a client inside the process: each message on a line, and nothing of HTTP.
+    pub is_lines: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -96,7 +101,20 @@ impl Response {
     }
 
     pub fn accept(&mut self) {
-        self.head(Status::Accepted, b"content-length: 0\r\n\r\n");
+        if !self.manner.is_lines {
+            self.head(Status::Accepted, b"content-length: 0\r\n\r\n");
+        }
+        self.stage = Stage::Done;
+    }
+
+    /// Answers a browser that asks whether it may send `headers`.
+    pub fn allow_preflight(&mut self, headers: &[u8]) {
+        self.head(Status::Ok, b"content-length: 0\r\naccess-control-max-age: 7200\r\n");
+        self.bytes.extend_from_slice(
+            b"access-control-allow-methods: GET, POST, DELETE\r\naccess-control-allow-headers: ",
+        );
+        self.bytes.extend_from_slice(headers);
+        self.bytes.extend_from_slice(b"\r\n\r\n");
         self.stage = Stage::Done;
     }
 
@@ -106,7 +124,7 @@ impl Response {
 
     /// Ends the response with `message`: as its whole body, or as the last event of its stream.
     pub fn finish(&mut self, status: Status, message: &Splice) {
-        if self.is_streaming() {
+        if self.is_streaming() || self.manner.is_lines {
             self.event(message);
             return self.end_stream();
         }
@@ -122,12 +140,19 @@ impl Response {
     }
 
     pub fn event(&mut self, message: &Splice) {
+        if self.manner.is_lines {
+            return message.write_line(&mut self.bytes);
+        }
         self.chunk(sse::event_size(message), |bytes| sse::write_event(message, bytes));
     }
 
     /// Starts the stream if need be. Some proxies hold headers back until a body follows.
     pub fn keep_stream_alive(&mut self) {
-        self.chunk(sse::KEEP_ALIVE.len(), |bytes| bytes.extend_from_slice(sse::KEEP_ALIVE));
+        self.raw_event(sse::KEEP_ALIVE);
+    }
+
+    pub fn raw_event(&mut self, event: &[u8]) {
+        self.chunk(event.len(), |bytes| bytes.extend_from_slice(event));
     }
 
     pub fn end_stream(&mut self) {
@@ -137,7 +162,9 @@ impl Response {
 
     fn chunk(&mut self, size: usize, write: impl FnOnce(&mut Vec<u8>)) {
         let chunked = self.manner.is_1_1;
-        if !self.is_streaming() {
+        if self.manner.is_lines {
+            return;
+        } else if !self.is_streaming() {
             // HTTP/1.0 can only end a stream by closing.
             self.manner.keep_alive &= chunked;
             self.head(Status::Ok, b"content-type: text/event-stream\r\ncache-control: no-cache\r\nx-accel-buffering: no\r\n");
@@ -158,7 +185,7 @@ impl Response {
 
     fn head(&mut self, status: Status, rest: &[u8]) {
         self.bytes.extend_from_slice(status.opening());
-        match self.manner {
+        match &self.manner {
             Manner { keep_alive: false, .. } => {
                 self.bytes.extend_from_slice(b"connection: close\r\n")
             }
@@ -166,6 +193,14 @@ impl Response {
                 self.bytes.extend_from_slice(b"connection: keep-alive\r\n")
             }
             _ => {}
+        }
+        if let Some(origin) = &self.manner.origin {
+            let exposed = "access-control-expose-headers: mcp-session-id, www-authenticate";
+            write!(
+                self.bytes,
+                "access-control-allow-origin: {origin}\r\n{exposed}\r\nvary: origin\r\n"
+            )
+            .expect("a Vec takes every write");
         }
         if let Some(session) = &self.session {
             self.bytes

@@ -3,6 +3,7 @@
 mod stream;
 
 use std::panic::AssertUnwindSafe;
+use std::time::Duration;
 use std::{fmt, io};
 
 use futures_util::FutureExt;
@@ -91,6 +92,11 @@ pub fn spawn(task: impl Future<Output = ()> + 'static) {
 /// this waits for a new one to get through it.
 pub async fn yield_now() {
     monoio::spawn(async {}).await;
+}
+
+/// Gives `work` up after `limit`, with whatever stream it was using.
+pub async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> io::Result<T> {
+    monoio::time::timeout(limit, work).await.map_err(|_| io::ErrorKind::TimedOut.into())
 }
 
 /// Runs `work` on a helper thread.

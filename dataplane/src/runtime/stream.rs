@@ -4,8 +4,9 @@
 //! to give the stream up.
 
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::ops::Range;
-use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::pin::pin;
 use std::time::Duration;
 use std::{io, mem};
@@ -13,11 +14,13 @@ use std::{io, mem};
 use monoio::buf::{IoBuf, IoBufMut, IoVecBuf, IoVecBufMut};
 use monoio::io::{AsyncReadRent, AsyncWriteRent};
 use monoio::net::{TcpListener, TcpStream};
+use rustix::net::RecvFlags;
 
 /// The most that one system call copies, so that no stream holds up a worker for long.
 const MAX_TRANSFER_BYTES: usize = 1 << 20;
 /// How many reads in a row may finish without waiting before the others get a turn.
 const MAX_EAGER_READS: u8 = 64;
+const KEEP_ALIVE: Duration = Duration::from_secs(60);
 
 pub struct Listener(TcpListener);
 
@@ -56,6 +59,36 @@ impl Stream {
             rustix::io::ioctl_fionbio(&descriptor, true)?;
         }
         Ok(Self { io: TcpStream::from_std(descriptor.into())?, kind, eager_reads: 0 })
+    }
+
+    pub async fn connect(address: SocketAddr) -> io::Result<Self> {
+        let stream = Self {
+            io: TcpStream::connect_addr(address).await?,
+            kind: StreamKind::Socket,
+            eager_reads: 0,
+        };
+        stream.io.set_nodelay(true)?;
+        // A stream of events can be silent for hours, and must not outlive its peer by as long.
+        stream.io.set_tcp_keepalive(Some(KEEP_ALIVE), Some(KEEP_ALIVE / 4), Some(4))?;
+        Ok(stream)
+    }
+
+    #[expect(unsafe_code)]
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: the stream owns the descriptor and keeps it open for as long as it lives.
+        unsafe { BorrowedFd::borrow_raw(self.io.as_raw_fd()) }
+    }
+
+    /// Whether a socket is open, with nothing to read.
+    pub fn is_silent(&self) -> bool {
+        let peeked =
+            rustix::net::recv(self.descriptor(), &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+        peeked == Err(rustix::io::Errno::WOULDBLOCK)
+    }
+
+    /// Whether a pipe holds bytes that its reader has yet to take.
+    pub fn has_unread(&self) -> bool {
+        rustix::io::ioctl_fionread(self.descriptor()).is_ok_and(|bytes| bytes > 0)
     }
 
     /// Appends to `buffer`, within its capacity. Returns 0 at the end of the stream.
@@ -107,6 +140,14 @@ impl Stream {
         };
         *buffer = whole;
         result
+    }
+
+    pub async fn write_all(&mut self, buffer: &mut Vec<u8>) -> io::Result<()> {
+        let mut written = 0;
+        while written < buffer.len() {
+            written += self.write(buffer, written).await?;
+        }
+        Ok(())
     }
 
     /// Waits for bytes or the end of the stream. Unlike a read, this is safe to drop.

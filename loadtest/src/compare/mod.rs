@@ -1,7 +1,6 @@
 //! Runs Toolquay and nginx in turn under the same load, and measures their CPU per call.
 //!
-//! The proxy has one core. The load and the server behind the proxy share another. The load
-//! saturates first, so the figure to compare is CPU time, not throughput.
+//! The load saturates first, so the figure to compare is CPU time, not throughput.
 
 mod contender;
 
@@ -11,18 +10,35 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use serde::Serialize;
 use toolquay_dataplane::cores;
+use toolquay_protocol::Era;
 
-use self::contender::Contender;
-use crate::{Load, Outcome, Workload, usage};
+use self::contender::{Contender, Cores, Upstream};
+use crate::{Load, Outcome, Target, Workload, usage};
 
+const FIRST_CALLS: Duration = Duration::from_millis(10);
 const WARM_UP: Duration = Duration::from_millis(500);
 const LARGE_RESULT_BYTES: usize = 10_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scenario {
+    /// A legacy client calls a legacy stdio server.
+    Stdio,
+    /// A stateless client calls the same server.
+    Modern,
+    /// A legacy client calls a remote server.
+    Remote,
+    /// A legacy client lists 16 KB of tools, which nginx serves from memory.
+    List,
+}
 
 pub struct Plan<'a> {
     /// The `toolquay` binary.
     pub toolquay: &'a Path,
     pub nginx: &'a Path,
+    pub scenarios: &'a [Scenario],
     pub connections: usize,
+    pub idle_streams: usize,
     pub request_bytes: usize,
     pub rounds: usize,
     /// Of each contender's turn in a round.
@@ -43,63 +59,115 @@ pub struct Round {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Comparison {
-    pub driver: String,
+pub struct Match {
+    pub scenario: Scenario,
     pub rounds: Vec<Round>,
     /// Medians over the rounds.
     pub toolquay_cpu_micros_per_call: f64,
     pub nginx_cpu_micros_per_call: f64,
     pub ratio: f64,
-    /// Toolquay passing on a 10 MB result.
-    pub large_result_cpu_millis: f64,
-    /// The gateway and the shim of one running server, after the rounds, with no client.
-    pub idle_resident_mebibytes: f64,
 }
 
-pub async fn run(plan: &Plan<'_>, mut on_round: impl FnMut(&Round)) -> Result<Comparison> {
-    let [proxy_core, load_core, ..] = cores::allowed()?[..] else {
-        bail!("the comparison needs two cores")
-    };
-    let folder = tempfile::tempdir()?;
-    cores::pin(None, load_core)?;
-    let nginx = Contender::nginx(plan, folder.path(), proxy_core, load_core).await?;
-    let (toolquay, driver) =
-        Contender::toolquay(plan, folder.path(), proxy_core, load_core).await?;
+#[derive(Debug, Serialize)]
+pub struct Comparison {
+    pub driver: String,
+    pub scenarios: Vec<Match>,
+    /// Toolquay passing on a 10 MB result.
+    pub large_result_cpu_millis: f64,
+    /// The gateway and the shim of one running server, after some load, with no client.
+    pub idle_resident_mebibytes: f64,
+    /// What each idle stream adds to that: a session's GET, and a `subscriptions/listen`.
+    pub legacy_stream_kibibytes: f64,
+    pub modern_stream_kibibytes: f64,
+}
 
-    let workload = Workload::Echo(plan.request_bytes);
-    let mut rounds = Vec::new();
-    for _ in 0..plan.rounds {
-        let toolquay = turn(&toolquay, &workload, plan.connections, plan.duration).await?;
-        let round = Round {
-            toolquay,
-            nginx: turn(&nginx, &workload, plan.connections, plan.duration).await?,
-        };
-        on_round(&round);
-        rounds.push(round);
-    }
+pub async fn run(
+    plan: &Plan<'_>,
+    mut on_round: impl FnMut(Scenario, &Round),
+) -> Result<Comparison> {
+    let [proxy, load, ..] = cores::allowed()?[..] else { bail!("the comparison needs two cores") };
+    let cores = Cores { proxy, load };
+    cores::pin(None, load)?;
+    let upstream = Upstream::start(plan, cores)?;
+    let (toolquay, driver) = Contender::toolquay(plan, &upstream, cores).await?;
+    let (demo, echo) = (toolquay.target("demo", Era::Legacy), Workload::Echo(plan.request_bytes));
+    turn(&toolquay, &demo, &echo, plan.connections, plan.duration).await?;
     let idle_bytes = usage::resident_bytes(&toolquay.processes())?;
-    let large = turn(&toolquay, &Workload::Repeat(LARGE_RESULT_BYTES), 1, plan.duration).await?;
 
-    let ours = median(rounds.iter().map(|round| round.toolquay.cpu_micros_per_call));
-    let theirs = median(rounds.iter().map(|round| round.nginx.cpu_micros_per_call));
+    let list = Load::connect(&toolquay.target("long", Era::Legacy), 1).await?.list().await?;
+    let nginx = Contender::nginx(plan, &upstream, str::from_utf8(&list)?, cores).await?;
+    let list = Workload::List(list);
+    let mut scenarios = Vec::new();
+    for &scenario in plan.scenarios {
+        let (server, era, workload) = match scenario {
+            Scenario::Stdio => ("demo", Era::Legacy, &echo),
+            Scenario::Modern => ("demo", Era::Modern, &echo),
+            Scenario::Remote => ("remote", Era::Legacy, &echo),
+            Scenario::List => ("long", Era::Legacy, &list),
+        };
+        let later_path = (scenario == Scenario::List).then(|| "/list".to_owned());
+        let (ours, theirs) =
+            (toolquay.target(server, era), Target { later_path, ..nginx.target(server, era) });
+        let mut rounds = Vec::new();
+        for _ in 0..plan.rounds {
+            let toolquay =
+                turn(&toolquay, &ours, workload, plan.connections, plan.duration).await?;
+            let nginx = turn(&nginx, &theirs, workload, plan.connections, plan.duration).await?;
+            rounds.push(Round { toolquay, nginx });
+            rounds.last().into_iter().for_each(|round| on_round(scenario, round));
+        }
+        scenarios.push(Match::of(scenario, rounds));
+    }
+    let large =
+        turn(&toolquay, &demo, &Workload::Repeat(LARGE_RESULT_BYTES), 1, plan.duration).await?;
     Ok(Comparison {
         driver,
-        rounds,
-        toolquay_cpu_micros_per_call: ours,
-        nginx_cpu_micros_per_call: theirs,
-        ratio: ours / theirs,
+        scenarios,
         large_result_cpu_millis: large.cpu_micros_per_call / 1000.0,
         idle_resident_mebibytes: idle_bytes as f64 / f64::from(1 << 20),
+        legacy_stream_kibibytes: stream_cost(plan, &upstream, Era::Legacy, cores).await?,
+        modern_stream_kibibytes: stream_cost(plan, &upstream, Era::Modern, cores).await?,
     })
+}
+
+impl Match {
+    fn of(scenario: Scenario, rounds: Vec<Round>) -> Self {
+        let ours = median(rounds.iter().map(|round| round.toolquay.cpu_micros_per_call));
+        let theirs = median(rounds.iter().map(|round| round.nginx.cpu_micros_per_call));
+        Self {
+            scenario,
+            rounds,
+            toolquay_cpu_micros_per_call: ours,
+            nginx_cpu_micros_per_call: theirs,
+            ratio: ours / theirs,
+        }
+    }
+}
+
+/// On a gateway of its own, which has no freed memory to use again.
+async fn stream_cost(plan: &Plan<'_>, upstream: &Upstream, era: Era, cores: Cores) -> Result<f64> {
+    let (toolquay, _) = Contender::toolquay(plan, upstream, cores).await?;
+    let target = toolquay.target("demo", era);
+    Load::connect(&target, 1).await?.listen().await?;
+    let before = usage::resident_bytes(&toolquay.processes())?;
+    let mut load = Load::connect(&target, plan.idle_streams).await?;
+    load.listen().await?;
+    // By then the gateway is watching each for a hang-up.
+    tokio::time::sleep(2 * WARM_UP).await;
+    let added = usage::resident_bytes(&toolquay.processes())?.saturating_sub(before);
+    Ok(added as f64 / 1024.0 / plan.idle_streams as f64)
 }
 
 async fn turn(
     contender: &Contender,
+    target: &Target,
     workload: &Workload,
     connections: usize,
     duration: Duration,
 ) -> Result<Turn> {
-    let mut load = Load::connect(&contender.target, connections).await?;
+    let mut load = Load::connect(target, connections).await?;
+    // A stateless client has no handshake to start the server.
+    load.run(workload, FIRST_CALLS).await?;
     contender.place_servers()?;
     load.run(workload, WARM_UP.min(duration)).await?;
     let processes = contender.processes();

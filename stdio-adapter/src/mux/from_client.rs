@@ -3,17 +3,18 @@
 use std::time::Instant;
 
 use toolquay_config::Isolation;
-use toolquay_protocol::{Code, Id, Kind, Level, Message, Method, RpcError};
+use toolquay_protocol::{Code, Era, Hello, Kind, Level, Message, Method, RpcError};
 
-use super::calls::{Purpose, reply_error, reply_result};
-use super::{Client, Event, Multiplexer, Outputs, Recipient, SessionId};
+use super::calls::{Asker, Stage, Waiter};
+use super::{Client, Event, Multiplexer, Outputs, Recipient, SessionId, Submission};
 
 impl<A: Copy + PartialEq> Multiplexer<A> {
     /// Whether a sleeping instance must be woken before it takes `message`.
     pub fn needs_process(message: &Message) -> bool {
+        use Method::{Ping, SetLevel, Task, Unsubscribe};
         matches!(
             message.kind(),
-            Kind::Request(method) if !matches!(method, Method::Ping | Method::SetLevel | Method::Unsubscribe)
+            Kind::Request(method) if !matches!(method, Ping | SetLevel | Unsubscribe | Task(_))
         )
     }
 
@@ -23,100 +24,128 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         &mut self,
         client: &Client,
         recipient: Recipient<A>,
-        message: &Message,
+        submission: Submission,
         now: Instant,
         out: &mut impl Outputs<A>,
     ) {
-        match (message.kind(), message.id()) {
-            (Kind::Request(method), Some(id)) => {
-                if method == Method::Subscribe {
-                    self.make_room_to_subscribe(client.caller, out);
-                }
-                match self.request(client, recipient, (method, id.clone(), message), now) {
-                    Ok(None) => {}
-                    Ok(Some(result)) => reply_result(recipient.address, &id, &result, out),
-                    Err(error) => reply_error(recipient.address, &id, &error, out),
-                }
-                return self.ask_held_questions(out);
+        self.now = now;
+        let message = submission.message;
+        if let (Kind::Request(method), Some(id)) = (message.kind(), message.id()) {
+            let asker = Asker { recipient, id, token: message.offered_token() };
+            self.request(client, (method, asker), submission, out);
+            if !self.questions.is_empty() {
+                self.ask_held_questions(out);
             }
-            (Kind::Result | Kind::Error, _) => self.answer(client.session, message),
-            (Kind::Notification(Method::Cancelled), _) => self.cancel(client.session, message, out),
-            (Kind::Notification(Method::RootsChanged), _)
-                if self.isolation == Isolation::Session =>
+        } else {
+            if client.era() == Era::Legacy {
+                self.remark(client.session, message, out);
+            }
+            out.deliver(recipient.address, Event::Accepted);
+            self.check_server_reads(out);
+        }
+        self.catch_up(out);
+    }
+
+    /// Opens a session's stream of unsolicited messages, in place of any earlier one. In the
+    /// HTTP+SSE transport it `carries_replies` too.
+    pub fn listen(
+        &mut self,
+        session: SessionId,
+        address: A,
+        carries_replies: bool,
+        out: &mut impl Outputs<A>,
+    ) {
+        let Some(session) = self.sessions.by_id.get_mut(&session) else {
+            return out.deliver(address, Event::Closed);
+        };
+        session.close_listener(out);
+        (session.listener, session.carries_replies) = (Some(address), carries_replies);
+        out.deliver(address, Event::Listening);
+        self.ask_held_questions(out);
+    }
+
+    /// The stream of an HTTP+SSE session, and what its client has said of itself.
+    pub fn reply_stream(&self, session: SessionId) -> Option<(A, Hello)> {
+        let session = self.sessions.by_id.get(&session).filter(|own| own.carries_replies)?;
+        Some((session.listener?, session.client.hello))
+    }
+
+    /// A recipient has disconnected. From a stateless client that is a cancellation. A legacy
+    /// client's call stays in flight, so that what the server says about it is never taken for
+    /// another client's.
+    pub fn disconnected(&mut self, session: SessionId, address: A, out: &mut impl Outputs<A>) {
+        let own = self.sessions.by_id.get_mut(&session);
+        match own.filter(|own| own.listener == Some(address)) {
+            Some(own) if own.subscription.is_some() => drop(self.sessions.remove(session)),
+            Some(own) => own.listener = None,
+            None => drop(self.withdraw(|_, call| {
+                let is_moot = call.client.era() == Era::Modern
+                    || (call.stage == Stage::Awaiting && matches!(call.method, Method::Task(_)));
+                let Waiter::Client(Asker { recipient, .. }) = &mut call.waiter else {
+                    return false;
+                };
+                recipient.streams &= recipient.address != address;
+                is_moot && recipient.address == address
+            })),
+        }
+        self.catch_up(out);
+    }
+
+    fn request(
+        &mut self,
+        client: &Client,
+        (method, asker): (Method, Asker<A>),
+        request: Submission,
+        out: &mut impl Outputs<A>,
+    ) {
+        let message = request.message;
+        let outcome = match method {
+            Method::Ping => Ok(()),
+            Method::SetLevel => self.set_level(client.session, message),
+            Method::Unsubscribe => {
+                self.sessions.unsubscribe(client.session, &message.uri().unwrap_or_default());
+                Ok(())
+            }
+            Method::Task(method) => {
+                return self.task_request(client, (method, asker), message, out);
+            }
+            _ => {
+                self.last_used = self.now;
+                if let Some(secret) = Self::parking_secret(client, message) {
+                    return self.resume(client, (method, asker), (secret, message), out);
+                }
+                if method == Method::Initialize {
+                    self.sessions
+                        .by_id
+                        .entry(client.session)
+                        .and_modify(|own| own.client = *client);
+                }
+                self.found(client);
+                return self.admit(client, (method, asker), request, out);
+            }
+        };
+        match outcome {
+            Ok(()) => asker.reply("{}", out),
+            Err(error) => asker.fail(&error, out),
+        }
+    }
+
+    /// Takes a notification or an answer.
+    fn remark(&mut self, session: SessionId, message: &Message, out: &mut impl Outputs<A>) {
+        match message.kind() {
+            Kind::Result | Kind::Error => self.answer(session, message, out),
+            Kind::Notification(Method::Cancelled) => self.cancel(session, message, out),
+            Kind::Notification(Method::RootsChanged)
+                if self.profile.isolation == Isolation::Session
+                    && self.era() == Some(Era::Legacy) =>
             {
+                // What a server lists may depend on them.
+                self.cache.clear();
                 self.send(message.unchanged());
             }
             // The server has had the gateway's `initialized`, and nothing else is meant for it.
             _ => {}
         }
-        out.deliver(recipient.address, Event::Accepted);
-        self.check_server_reads(out);
-    }
-
-    /// Opens a session's stream of unsolicited messages, in place of any earlier one.
-    pub fn listen(&mut self, session: SessionId, address: A, out: &mut impl Outputs<A>) {
-        let Some(session) = self.sessions.by_id.get_mut(&session) else {
-            return out.deliver(address, Event::Closed);
-        };
-        if let Some(earlier) = session.listener.replace(address) {
-            out.deliver(earlier, Event::Closed);
-        }
-        out.deliver(address, Event::Listening);
-        self.ask_held_questions(out);
-    }
-
-    /// A recipient has disconnected. That cancels nothing: its call stays in flight, so that what
-    /// the server says about it is never taken for another client's.
-    pub fn disconnected(&mut self, session: SessionId, address: A) {
-        let session = self.sessions.by_id.get_mut(&session);
-        if session.and_then(|session| session.listener.take_if(|own| *own == address)).is_none()
-            && let Some(call) =
-                self.calls.values_mut().find(|call| call.recipient.address == address)
-        {
-            call.recipient.streams = false;
-        }
-    }
-
-    /// Returns the result if the gateway has it.
-    fn request(
-        &mut self,
-        client: &Client,
-        recipient: Recipient<A>,
-        (method, id, request): (Method, Id, &Message),
-        now: Instant,
-    ) -> Result<Option<String>, RpcError> {
-        let empty = || Ok(Some("{}".to_owned()));
-        let uri = || request.uri().unwrap_or_default();
-        let purpose = match method {
-            Method::Ping => return empty(),
-            Method::SetLevel => {
-                return self.set_level(client.session, request).and_then(|()| empty());
-            }
-            Method::Unsubscribe => {
-                let was_last = self.sessions.unsubscribe(client.session, &uri());
-                if !was_last || self.greeting().is_none() {
-                    return empty();
-                }
-                Purpose::Forward
-            }
-            Method::Subscribe => self
-                .sessions
-                .subscribe(client.session, &uri())?
-                .map_or(Purpose::Forward, Purpose::Subscribe),
-            Method::Initialize => match self.greeting() {
-                Some(greeting) => return Ok(Some(greeting.result(client.hello.revision))),
-                None => Purpose::Greet(client.hello.revision),
-            },
-            _ => Purpose::Forward,
-        };
-        self.last_used = now;
-        self.declare(client.hello.capabilities, now);
-        let subscribes = matches!(purpose, Purpose::Subscribe(_));
-        let admitted = self.admit(client, recipient, (id, request), purpose, now);
-        if admitted.is_err() && subscribes {
-            self.sessions.unsubscribe(client.session, &uri());
-        }
-        admitted.map(|()| None)
     }
 
     fn set_level(&mut self, session: SessionId, request: &Message) -> Result<(), RpcError> {
@@ -131,8 +160,11 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
 
     fn cancel(&mut self, session: SessionId, notice: &Message, out: &mut impl Outputs<A>) {
         let Some(id) = notice.subject() else { return };
-        for call in self.withdraw(|call| call.session == session && call.id == id) {
-            out.deliver(call.recipient.address, Event::Closed);
+        let cancelled = self.withdraw(|_, call| {
+            call.client.session == session && call.asker().is_some_and(|asker| asker.id == id)
+        });
+        for asker in cancelled.iter().filter_map(|call| call.asker()) {
+            out.deliver(asker.recipient.address, Event::Closed);
         }
     }
 }

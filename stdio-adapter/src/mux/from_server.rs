@@ -1,50 +1,66 @@
-//! What the server sends, and who may hear it.
+//! What the server sends, and what goes wrong on the way to it.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use toolquay_config::Isolation;
 use toolquay_config::link::LogSource;
-use toolquay_protocol::{Code, Kind, Message, Method, Outline, Rejected};
+use toolquay_protocol::{
+    Code, Era, Feature, Id, Kind, Level, Message, Method, Outline, Rejected, RpcError, Splice,
+    bridge, render,
+};
 
 use super::calls::{Call, Stage};
+use super::owner::Owner;
 use super::sessions::Session;
-use super::{Event, Multiplexer, Outputs, Served, SessionId};
+use super::{Event, Failure, Multiplexer, Outputs, Reach};
 
 /// Calls stop at a far lower mark. Only replies to a server that asks without reading get here.
 const MAX_UNREAD_BYTES: usize = 128 << 20;
-
-/// Whose work an unlabelled message is about.
-pub(super) enum Owner<A> {
-    /// The only session with calls in flight, and the newest of them that takes events.
-    Session(SessionId, Option<A>),
-    /// There is no call in flight.
-    Nobody,
-    Unknown,
-}
+/// How long to wait before asking after a task again, when the last request was lost.
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 impl<A: Copy + PartialEq> Multiplexer<A> {
-    pub fn server_sent(&mut self, message: &Message, now: Instant, out: &mut impl Outputs<A>) {
+    /// `about` is the request on whose own stream it came, if the transport has such streams.
+    pub fn server_sent(
+        &mut self,
+        message: &Message,
+        about: Option<u64>,
+        now: Instant,
+        out: &mut impl Outputs<A>,
+    ) {
+        self.now = now;
         match message.kind() {
             Kind::Result | Kind::Error => self.reply(message, out),
-            Kind::Request(method) => {
-                self.question(method, message, now, out);
+            Kind::Request(_) => {
+                self.question(message, about, out);
                 self.check_server_reads(out);
             }
-            Kind::Notification(Method::Progress) => self.progress(message, now, out),
-            Kind::Notification(Method::Cancelled) => self.question_cancelled(message, out),
-            Kind::Notification(Method::ListChanged) => self.broadcast(message, |_| true, out),
+            Kind::Notification(Method::Progress) => self.progress(message, out),
+            Kind::Notification(Method::Cancelled) => self.server_cancelled(message, out),
+            Kind::Notification(Method::Acknowledged) => self.watch_acknowledged(message),
+            Kind::Notification(Method::TaskChanged(_)) => self.task_reported(message, out),
+            Kind::Notification(Method::ListChanged(feature)) => {
+                self.cache.forget(|method| feature_of(method) == feature);
+                if feature == Feature::Tools {
+                    self.catalogue.doubt();
+                }
+                self.broadcast(message, |session| session.lists().has(feature), out);
+            }
             Kind::Notification(Method::ResourceUpdated) => {
+                // It may name a part of what was read, so the URI cannot narrow this.
+                self.cache.forget(|method| method == Method::ReadResource);
                 let uri = message.uri().unwrap_or_default();
                 self.broadcast(message, |session| session.subscriptions.contains(&*uri), out);
             }
-            Kind::Notification(_) => self.unlabelled(message, out),
+            Kind::Notification(_) => self.unlabelled(message, about, out),
         }
+        self.catch_up(out);
     }
 
     /// Takes a line that is no message: a stray print, or a reply that is malformed inside.
     pub fn server_printed(&mut self, line: &Rejected, out: &mut impl Outputs<A>) {
         let what = format!("sent an invalid reply: {}", line.cause);
-        if !self.fail_unreadable(&Outline::of(&line.bytes), &what, out)
+        if !self.fail_unreadable(&Outline::of(&line.bytes), what, out)
             && !line.bytes.trim_ascii().is_empty()
         {
             out.log(LogSource::Stdout, &line.bytes);
@@ -53,26 +69,74 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
 
     /// Takes what is left of a line of more than `limit` bytes.
     pub fn server_overran(&mut self, line: &Outline, limit: usize, out: &mut impl Outputs<A>) {
-        let what = format!("sent a message over the limit of {limit} bytes");
-        if !self.fail_unreadable(line, &what, out) {
+        let what = Failure::too_large(limit).what;
+        if !self.fail_unreadable(line, what.clone(), out) {
             out.log(LogSource::Gateway, what.as_bytes());
         }
     }
 
     /// Returns whether the line was a reply that something waited for.
-    fn fail_unreadable(&mut self, line: &Outline, what: &str, out: &mut impl Outputs<A>) -> bool {
-        let Some(number) = line.reply_id().and_then(|id| id.as_number()) else { return false };
-        if self.is_handshake(number) {
-            self.give_up(Some(what.to_owned()), out);
-        } else if self.sent_call(number).is_some()
-            && let Some(call) = self.remove_failed(number)
-        {
-            out.log(LogSource::Gateway, what.as_bytes());
-            self.fail(&call, Code::BadReply, what, out);
-        } else {
-            return false;
-        }
+    fn fail_unreadable(&mut self, line: &Outline, what: String, out: &mut impl Outputs<A>) -> bool {
+        let number = line.reply_id().and_then(|id| id.as_number());
+        let Some(number) = number.filter(|number| self.awaits(*number)) else { return false };
+        self.request_failed(
+            number,
+            &Failure { code: Code::BadReply, what, reach: Reach::Unknown },
+            out,
+        );
         true
+    }
+
+    /// Whether a request is a client's, and still unanswered.
+    pub fn is_call(&self, number: u64) -> bool {
+        self.calls.get(&number).is_some_and(|call| call.stage == Stage::Sent)
+    }
+
+    /// Whether the reply to a request would still be of use.
+    pub fn awaits(&self, number: u64) -> bool {
+        self.is_call(number)
+            || self.is_handshake(number)
+            || self.catalogue.awaits(number)
+            || self.watches.awaits(number)
+    }
+
+    /// One request will get no reply. The others are not affected.
+    pub fn request_failed(&mut self, number: u64, failure: &Failure, out: &mut impl Outputs<A>) {
+        let Failure { code, what, reach } = failure;
+        if self.is_handshake(number) {
+            return self.handshake_failed(what.clone(), *reach, out);
+        }
+        if self.awaits(number) {
+            out.log(LogSource::Gateway, what.as_bytes());
+        }
+        let rested = self.now + RETRY_PAUSE;
+        match self.sent_call(number) {
+            // The task goes on, and asking after it is safe to repeat.
+            Some(call) if call.pursued_task().is_some() && *code == Code::Unavailable => {
+                call.stage = Stage::Resting(rested);
+            }
+            Some(call) => {
+                if *reach != Reach::Unknown {
+                    call.stage = Stage::Waiting(Duration::ZERO);
+                }
+                if let Some(call) = self.remove_failed(number) {
+                    self.fail(&call, *code, what, out);
+                }
+            }
+            None => self.own_request_failed(number, &self.error(*code, what, false), out),
+        }
+        self.catch_up(out);
+    }
+
+    pub(super) fn own_request_failed(
+        &mut self,
+        number: u64,
+        error: &RpcError,
+        out: &mut impl Outputs<A>,
+    ) {
+        if let Ok(reply) = render::parsed(render::error(Some(&Id::from(number)), error)) {
+            self.own_reply(number, &reply, out);
+        }
     }
 
     pub(super) fn check_server_reads(&mut self, out: &mut impl Outputs<A>) {
@@ -81,80 +145,93 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         }
     }
 
-    fn sent_call(&mut self, number: u64) -> Option<&mut Call<A>> {
+    pub(super) fn sent_call(&mut self, number: u64) -> Option<&mut Call<A>> {
         self.calls.get_mut(&number).filter(|call| call.stage == Stage::Sent)
     }
 
-    fn reply(&mut self, reply: &Message, out: &mut impl Outputs<A>) {
-        let Some(number) = reply.id().and_then(|id| id.as_number()) else {
-            return out.log(LogSource::Stdout, reply.bytes());
-        };
-        if self.is_handshake(number) {
-            self.finish_handshake(reply, out);
-        } else if self.sent_call(number).is_none() {
-            // Late, or to a request of the gateway's own.
-        } else if reply.kind() == Kind::Result {
-            if let Some(call) = self.calls.remove(&number) {
-                out.deliver(call.recipient.address, Event::Result(reply.with_id(&call.id)));
+    fn server_cancelled(&mut self, notice: &Message, out: &mut impl Outputs<A>) {
+        match (self.era(), notice.subject().and_then(|id| id.as_number())) {
+            // A stateless server sends no requests, so this can only end a subscription.
+            (Some(Era::Modern), Some(number)) if self.watches.awaits(number) => {
+                let error = self.error(Code::Unavailable, "ended the subscription", false);
+                self.own_request_failed(number, &error, out);
             }
-        } else if let Some(call) = self.remove_failed(number) {
-            out.deliver(call.recipient.address, Event::Error(reply.with_id(&call.id)));
+            _ => self.question_cancelled(notice, out),
         }
     }
 
-    fn progress(&mut self, notice: &Message, now: Instant, out: &mut impl Outputs<A>) {
-        let deadline = now + self.timeout;
+    fn progress(&mut self, notice: &Message, out: &mut impl Outputs<A>) {
+        let deadline = self.now + self.profile.timeout;
         if let Some(number) = notice.subject().and_then(|token| token.as_number())
             && let Some(call) = self.sent_call(number)
-            && let Some(token) = &call.token
+            && let Some(token) = call.asker().and_then(|asker| asker.token.as_ref())
         {
-            call.deadline = deadline;
-            if call.recipient.streams {
-                out.deliver(call.recipient.address, Event::Message(notice.with_subject(token)));
+            if let Some(address) = call.stream() {
+                out.deliver(*address, Event::Message(notice.with_subject(token)));
             }
+            call.deadline = deadline;
         }
     }
 
-    /// Sends a message once to each chosen session that can be reached.
+    /// Sends a change once to each chosen session that can be reached.
     fn broadcast(
         &self,
-        message: &Message,
+        notice: &Message,
         chosen: impl Fn(&Session<A>) -> bool,
         out: &mut impl Outputs<A>,
     ) {
-        let streaming =
-            self.calls.values().filter(|call| call.stage == Stage::Sent && call.recipient.streams);
-        let calls: foldhash::HashMap<_, _> =
-            streaming.map(|call| (call.session, call.recipient.address)).collect();
+        if self.watches.is_repeat(notice) {
+            return;
+        }
+        let legacy = self.calls.values().filter(|call| call.client.era() == Era::Legacy);
+        let calls: foldhash::HashMap<_, _> = legacy
+            .filter(|call| call.stage == Stage::Sent)
+            .filter_map(|call| Some((call.client.session, *call.stream()?)))
+            .collect();
+        let plain = bridge::notification(notice, None);
         for (id, session) in self.sessions.by_id.iter().filter(|(_, session)| chosen(session)) {
-            if let Some(address) = session.listener.or_else(|| calls.get(id).copied()) {
-                out.deliver(address, Event::Message(message.unchanged()));
-            }
+            let Some(address) = session.listener.or_else(|| calls.get(id).copied()) else {
+                continue;
+            };
+            let own = session
+                .subscription
+                .as_ref()
+                .map(|own| bridge::notification(notice, Some(&own.id)));
+            out.deliver(address, Event::Message(Splice::whole(own.as_ref().unwrap_or(&plain))));
         }
     }
 
     /// Routes a log message or the like, which names no call.
-    fn unlabelled(&self, message: &Message, out: &mut impl Outputs<A>) {
+    fn unlabelled(&self, message: &Message, about: Option<u64>, out: &mut impl Outputs<A>) {
         let level = message.level();
         let mut heard = false;
-        let mut offer = |session: &Session<A>, call: Option<A>| {
-            if let Some(address) = call.or(session.listener) {
-                heard = true;
-                if level.is_none_or(|level| Some(level) >= session.level) {
-                    out.deliver(address, Event::Message(message.unchanged()));
-                }
+        let mut offer = |address: Option<A>, least: Option<Level>| {
+            heard |= address.is_some();
+            if let Some(address) = address.filter(|_| level.is_none() || level >= least) {
+                out.deliver(address, Event::Message(message.unchanged()));
             }
         };
-        match self.owner() {
-            Owner::Session(id, call) => {
-                self.sessions.by_id.get(&id).into_iter().for_each(|own| offer(own, call))
+        // A stateless server logs only for requests that ask it to.
+        let may_own = |call: &Call<A>| {
+            level.is_none() || call.level.is_some() || self.era() == Some(Era::Legacy)
+        };
+        match self.owner(about, may_own) {
+            Owner::Call(_, call) if call.client.era() == Era::Modern => offer(
+                call.stream().copied().filter(|_| level.is_none() || call.level.is_some()),
+                call.level,
+            ),
+            Owner::Call(_, call) => {
+                if let Some(own) = self.sessions.by_id.get(&call.client.session) {
+                    offer(call.stream().copied().or(own.listener), own.level);
+                }
             }
             // Every session here is one caller's, and so is all that the process has to say.
-            Owner::Nobody if self.isolation != Isolation::Shared => {
-                let sessions = self.sessions.by_id.iter();
-                let may_own =
-                    sessions.filter(|(id, _)| self.withdrawn.keys().all(|other| other == *id));
-                may_own.for_each(|(_, session)| offer(session, None));
+            Owner::Nobody if self.profile.isolation != Isolation::Shared => {
+                let sessions = self.sessions.by_id.iter().filter(|(id, own)| {
+                    own.client.era() == Era::Legacy
+                        && self.withdrawn.keys().all(|other| other == *id)
+                });
+                sessions.for_each(|(_, own)| offer(own.listener, own.level));
             }
             Owner::Nobody | Owner::Unknown => {}
         }
@@ -162,23 +239,18 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             out.log(LogSource::Stdout, message.bytes());
         }
     }
+}
 
-    pub(super) fn owner(&self) -> Owner<A> {
-        let mut sent = self.calls.iter().filter(|(_, call)| call.stage == Stage::Sent);
-        let Some(session) = sent.clone().next().map(|(_, call)| call.session) else {
-            return Owner::Nobody;
-        };
-        // A process that has worked for another caller may still be talking about that work.
-        let own = self.sessions.by_id.get(&session).map(|own| Served::only(own.caller, session));
-        let only_this_caller = self.served == Served::Nobody || Some(self.served) == own;
-        let mut at_work = sent.clone().map(|(_, call)| &call.session).chain(self.withdrawn.keys());
-        if !only_this_caller || at_work.any(|other| *other != session) {
-            return Owner::Unknown;
-        }
-        let newest = sent
-            .by_ref()
-            .filter(|(_, call)| call.recipient.streams)
-            .max_by_key(|(number, _)| **number);
-        Owner::Session(session, newest.map(|(_, call)| call.recipient.address))
+impl Failure {
+    pub fn too_large(limit: usize) -> Self {
+        let what = format!("sent a message over the limit of {limit} bytes");
+        Self { code: Code::BadReply, what, reach: Reach::Unknown }
+    }
+}
+
+fn feature_of(cacheable: Method) -> Feature {
+    match cacheable {
+        Method::List(listing) => listing.feature(),
+        _ => Feature::Resources,
     }
 }

@@ -1,153 +1,114 @@
-//! Many clients on one server's stream, as a state machine: no I/O and no clock.
+//! Many clients of any revision on one server's stream, as a state machine with no I/O.
 //!
 //! Every id and progress token that reaches the server is a number that is never used again, so
 //! a reply can only find the call that it answers. Whatever names no call goes to a client only
 //! when there is exactly one that it can belong to.
 
+mod cache;
 mod calls;
+mod catalogue;
+mod dispatch;
 mod from_client;
 mod from_server;
+mod handshake;
+mod interface;
 mod lifecycle;
+mod owner;
+mod parking;
 mod questions;
+mod replies;
+mod rework;
+mod rounds;
 mod sessions;
+mod tasks;
+mod watches;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::time::{Duration, Instant};
+use std::rc::Rc;
+use std::time::Instant;
 
 use foldhash::HashMap;
 use serde_json::Value;
-use toolquay_config::link::{Caller, LogSource};
-use toolquay_config::{Isolation, ServerName};
-use toolquay_protocol::{ClientCapabilities, Hello, Id, Level, Splice, render};
+use toolquay_protocol::{ClientCapabilities, Era, Id, Level, Splice, bridge, render};
 
+use self::cache::Cache;
 use self::calls::Call;
+use self::catalogue::Catalogue;
+use self::dispatch::Introduction;
+use self::handshake::Founder;
+pub use self::interface::{
+    Client, Event, Failure, Outputs, Profile, Reach, Recipient, SessionId, Submission,
+};
 use self::lifecycle::Phase;
+use self::owner::Served;
 use self::questions::OpenQuestion;
+pub use self::rework::{ListFilter, Rework};
 use self::sessions::Sessions;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SessionId(pub u128);
-
-/// The sender of a request.
-#[derive(Clone, Copy, Debug)]
-pub struct Client {
-    pub session: SessionId,
-    pub caller: Caller,
-    pub hello: Hello,
-}
-
-/// Where one request's events go.
-#[derive(Clone, Copy, Debug)]
-pub struct Recipient<A> {
-    pub address: A,
-    /// Whether it takes messages ahead of the reply.
-    pub streams: bool,
-}
-
-/// What a recipient hears. `M` is a message.
-#[derive(Clone, Copy, Debug)]
-pub enum Event<M> {
-    /// The stream for unsolicited messages is open.
-    Listening,
-    /// A notification or a question; more will follow.
-    Message(M),
-    Result(M),
-    Error(M),
-    /// The notification or answer was taken.
-    Accepted,
-    /// The stream ends with no reply.
-    Closed,
-}
-
-impl<M> Event<M> {
-    pub fn map<'a, N>(&'a self, convert: impl FnOnce(&'a M) -> N) -> Event<N> {
-        match self {
-            Self::Listening => Event::Listening,
-            Self::Message(message) => Event::Message(convert(message)),
-            Self::Result(message) => Event::Result(convert(message)),
-            Self::Error(message) => Event::Error(convert(message)),
-            Self::Accepted => Event::Accepted,
-            Self::Closed => Event::Closed,
-        }
-    }
-}
-
-/// The multiplexer's effects, other than the bytes for the server.
-pub trait Outputs<A> {
-    fn deliver(&mut self, to: A, event: Event<Splice<'_>>);
-    /// Adds a line to the server's log.
-    fn log(&mut self, source: LogSource, text: &[u8]);
-    /// The process is of no use. Stop it, then call [`Multiplexer::exited`].
-    fn broken(&mut self);
-}
-
-/// Whose work a process has done, and so who may hear what it says unasked.
-#[derive(Clone, Copy, PartialEq)]
-enum Served {
-    Nobody,
-    /// With the session if the caller is anonymous, since those are strangers to each other.
-    Only(Caller, Option<SessionId>),
-    Several,
-}
-
-impl Served {
-    fn only(caller: Caller, session: SessionId) -> Self {
-        Self::Only(caller, (caller == Caller::Anonymous).then_some(session))
-    }
-
-    fn and(self, other: Self) -> Self {
-        match (self, other) {
-            (Self::Nobody, any) | (any, Self::Nobody) => any,
-            _ if self == other => self,
-            _ => Self::Several,
-        }
-    }
-}
+use self::tasks::Tasks;
+use self::watches::Watches;
+use crate::memory::Allotment;
 
 /// One instance of a server and its clients. `A` is the address of a recipient.
 pub struct Multiplexer<A> {
-    server: ServerName,
-    isolation: Isolation,
-    timeout: Duration,
+    profile: Rc<Profile>,
     phase: Phase,
-    /// Fixed by the client that woke the instance.
-    declared: Option<ClientCapabilities>,
+    /// The era of the last server that was greeted. One on its way out may still reply.
+    spoken: Era,
+    /// The client that woke the instance.
+    founder: Option<Founder>,
     served: Served,
     /// The log level that the process was last told.
     level: Option<Level>,
+    /// The latest time that it was given.
+    now: Instant,
     last_used: Instant,
-    last_id: u64,
     sessions: Sessions<A>,
     calls: HashMap<u64, Call<A>>,
+    /// Calls that the server cannot take yet, oldest first.
+    backlog: BTreeSet<u64>,
+    /// Calls that wait for a stateless client to come back, by the secret that it was given.
+    parked: HashMap<u128, u64>,
     /// Sessions whose withdrawn calls the server may still be working on, and until when.
     withdrawn: HashMap<SessionId, Instant>,
     questions: BTreeMap<u64, OpenQuestion>,
-    /// Calls that the server cannot take yet, as lines, oldest first.
-    backlog: BTreeMap<u64, Vec<u8>>,
-    backlog_bytes: usize,
+    /// Room for the messages that calls and questions hold.
+    room: Allotment,
+    cache: Cache,
+    catalogue: Catalogue,
+    watches: Watches,
+    tasks: Tasks,
+    introduction: Introduction,
     outgoing: Vec<u8>,
+    /// Where a reply is translated.
+    scratch: Vec<u8>,
 }
 
 impl<A: Copy + PartialEq> Multiplexer<A> {
-    pub fn new(server: ServerName, isolation: Isolation, timeout: Duration, now: Instant) -> Self {
+    pub fn new(profile: Rc<Profile>, now: Instant) -> Self {
         Self {
-            server,
-            isolation,
-            timeout,
             phase: Phase::Asleep,
-            declared: None,
+            spoken: Era::Legacy,
+            founder: None,
             served: Served::Nobody,
             level: None,
+            now,
             last_used: now,
-            last_id: 0,
             sessions: Sessions::default(),
             calls: HashMap::default(),
+            backlog: BTreeSet::new(),
+            parked: HashMap::default(),
             withdrawn: HashMap::default(),
             questions: BTreeMap::new(),
-            backlog: BTreeMap::new(),
-            backlog_bytes: 0,
+            room: profile.allot_room(),
+            cache: Cache::new(&profile),
+            catalogue: Catalogue::default(),
+            watches: Watches::default(),
+            tasks: Tasks::new(&profile),
+            introduction: Introduction::default(),
             outgoing: Vec::new(),
+            scratch: Vec::new(),
+            profile,
         }
     }
 
@@ -159,22 +120,28 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         self.calls.len()
     }
 
-    /// Swaps all that is due to the server into `batch`, for one write.
-    pub fn take_outgoing(&mut self, batch: &mut Vec<u8>) {
+    /// Swaps all the lines that are due to the server into `batch`, for one write.
+    pub fn take_outgoing(&mut self, batch: &mut Vec<u8>, out: &mut impl Outputs<A>) {
         batch.clear();
         mem::swap(batch, &mut self.outgoing);
-        self.send_backlog();
+        self.catch_up(out);
     }
 
-    /// Applies timeouts. Call it about once a second.
+    /// Applies timeouts. Call it a few times a second.
     pub fn tick(&mut self, now: Instant, out: &mut impl Outputs<A>) {
+        self.now = now;
         if self.is_busy() {
             self.last_used = now;
         }
-        self.expire_handshake(now, out);
-        self.expire_calls(now, out);
-        self.expire_questions(now);
-        self.expire_sessions(now, out);
+        self.expire_handshake(out);
+        self.expire_calls(out);
+        self.expire_questions();
+        self.expire_sessions(out);
+        self.expire_watch(out);
+        self.catalogue.expire(now);
+        self.cache.expire(now);
+        self.tasks.expire(now);
+        self.catch_up(out);
     }
 
     /// When it was last used, unless it is in use now. A client that only listens is not use.
@@ -182,27 +149,68 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         (!self.is_busy()).then_some(self.last_used)
     }
 
+    /// Whether dropping it would lose nothing.
+    pub fn is_blank(&self) -> bool {
+        self.is_asleep() && !self.has_sessions() && self.tasks.is_empty()
+    }
+
     fn is_busy(&self) -> bool {
-        !self.calls.is_empty() || self.sessions.awaits_updates()
+        !self.calls.is_empty() || self.awaits_updates()
     }
 
-    fn fresh_id(&mut self) -> u64 {
-        self.last_id += 1;
-        self.last_id
+    /// Does what an event has made possible. Every public step ends with it.
+    #[inline]
+    fn catch_up(&mut self, out: &mut impl Outputs<A>) {
+        if !self.backlog.is_empty() {
+            self.send_backlog(out);
+        }
+        if self.sessions.has_news() || self.watches.has_news() {
+            self.sync_watches(out);
+        }
     }
 
-    /// Sends a message that needs no reply. One for a process that is not ready is moot.
+    fn fresh_id(&self) -> u64 {
+        self.profile.last_id.update(|last| last + 1);
+        self.profile.last_id.get()
+    }
+
+    /// The era that the server speaks, once that is known.
+    fn era(&self) -> Option<Era> {
+        self.greeting().map(|greeting| greeting.era())
+    }
+
+    /// Sends a message as it is. One for a process that is not ready is moot.
     fn send(&mut self, message: Splice<'_>) {
-        if matches!(self.phase, Phase::Ready(_) | Phase::Greeting { .. }) {
+        if matches!(self.phase, Phase::Ready(_) | Phase::Greeting(_)) {
             message.write_line(&mut self.outgoing);
         }
     }
 
-    /// Sends a request of the gateway's own, whose reply matches no call and is dropped.
-    fn tell(&mut self, method: &str, params: &Value) {
-        if matches!(self.phase, Phase::Ready(_)) {
-            let request = render::request(&Id::from(self.fresh_id()), method, params);
-            self.send(Splice::whole(&request));
+    /// Sends a request of the gateway's own, and returns its number.
+    fn tell(&mut self, method: &str, params: &Value) -> u64 {
+        let number = self.fresh_id();
+        if let Some(era) = self.era() {
+            let request = render::request(&Id::from(number), method, params);
+            self.write_own(era, request, ClientCapabilities::ALL);
         }
+        number
+    }
+
+    fn write_own(&mut self, era: Era, request: Vec<u8>, capabilities: ClientCapabilities) {
+        let Ok(request) = render::parsed(request) else { return };
+        match era {
+            Era::Legacy => request.unchanged().write_to(&mut self.outgoing),
+            Era::Modern => {
+                let notes = self.introduction.of(capabilities, None);
+                bridge::write_own_request(&request, notes, &mut self.outgoing);
+            }
+        }
+        self.outgoing.push(b'\n');
+    }
+
+    /// Tells the server to stop work on a request.
+    fn send_cancellation(&mut self, number: u64) {
+        let params = serde_json::json!({ "requestId": number });
+        self.send(Splice::whole(&render::notification("notifications/cancelled", &params)));
     }
 }

@@ -1,6 +1,7 @@
 //! What an instance remembers of each client: its stream, log level and subscriptions.
 //!
-//! A session id vouches for itself, so forgetting a session loses only this state.
+//! A session id vouches for itself, so forgetting a session loses only this state. Each
+//! `subscriptions/listen` is a session of its own.
 
 use std::borrow::Borrow;
 use std::hash::Hash;
@@ -10,10 +11,12 @@ use std::time::{Duration, Instant};
 use foldhash::{HashMap, HashSet};
 use serde_json::json;
 use toolquay_config::link::Caller;
-use toolquay_protocol::{ClientCapabilities, Code, Level, RpcError};
+use toolquay_protocol::listen::{self, Lists};
+use toolquay_protocol::{Code, Era, Id, Level, RpcError, Splice};
 
-use super::calls::reply_error;
-use super::{Client, Event, Multiplexer, Outputs, Served, SessionId};
+use super::calls::Waiter;
+use super::questions::OpenQuestion;
+use super::{Client, Event, Multiplexer, Outputs, SessionId};
 
 const MAX_SESSIONS: usize = 32_768;
 /// For each caller, so that one cannot use up another's.
@@ -26,12 +29,21 @@ const BLANK_LIFETIME: Duration = Duration::from_secs(30);
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) struct Session<A> {
-    pub caller: Caller,
-    pub capabilities: ClientCapabilities,
+    pub client: Client,
     pub listener: Option<A>,
+    /// The listener is the stream of the HTTP+SSE transport.
+    pub carries_replies: bool,
     pub level: Option<Level>,
     pub subscriptions: HashSet<Rc<str>>,
+    pub subscription: Option<Box<Subscription>>,
     pub last_seen: Instant,
+}
+
+/// What a `subscriptions/listen` asked for, beside its URIs.
+pub(super) struct Subscription {
+    pub id: Id,
+    pub lists: Lists,
+    pub tasks: Vec<String>,
 }
 
 pub(super) struct Sessions<A> {
@@ -40,6 +52,8 @@ pub(super) struct Sessions<A> {
     subscribers: HashMap<Rc<str>, usize>,
     /// How many subscriptions each caller has.
     subscriptions: HashMap<Caller, usize>,
+    /// URIs that have gained their first subscriber or lost their last.
+    pub changed: Vec<Rc<str>>,
 }
 
 impl<A> Default for Sessions<A> {
@@ -48,29 +62,35 @@ impl<A> Default for Sessions<A> {
             by_id: HashMap::default(),
             subscribers: HashMap::default(),
             subscriptions: HashMap::default(),
+            changed: Vec::new(),
         }
     }
 }
 
 impl<A> Sessions<A> {
-    pub fn awaits_updates(&self) -> bool {
-        !self.subscribers.is_empty()
-            && self
-                .by_id
-                .values()
-                .any(|session| session.listener.is_some() && !session.subscriptions.is_empty())
+    pub fn has_news(&self) -> bool {
+        !self.changed.is_empty()
     }
 
-    /// Returns the URI if the subscription is new to this session.
-    pub fn subscribe(&mut self, id: SessionId, uri: &str) -> Result<Option<Rc<str>>, RpcError> {
+    pub fn is_wanted(&self, uri: &str) -> bool {
+        self.subscribers.contains_key(uri)
+    }
+
+    /// A session that is waiting to hear of changes to a resource.
+    pub fn subscriber(&self) -> Option<&Session<A>> {
+        let waits = |own: &&Session<A>| own.listener.is_some() && !own.subscriptions.is_empty();
+        (!self.subscribers.is_empty()).then(|| self.by_id.values().find(waits)).flatten()
+    }
+
+    pub fn subscribe(&mut self, id: SessionId, uri: &str) -> Result<(), RpcError> {
         let session =
             self.by_id.get_mut(&id).filter(|session| !session.subscriptions.contains(uri));
-        let Some(session) = session else { return Ok(None) };
+        let Some(session) = session else { return Ok(()) };
         if uri.len() > MAX_URI_BYTES {
             let text = format!("a URI to subscribe to may have at most {MAX_URI_BYTES} bytes");
             return Err(RpcError::new(Code::InvalidParams, text));
         }
-        let held = self.subscriptions.entry(session.caller).or_default();
+        let held = self.subscriptions.entry(session.client.caller).or_default();
         if *held >= MAX_SUBSCRIPTIONS || session.subscriptions.len() >= MAX_SUBSCRIPTIONS_OF_SESSION
         {
             let text = format!(
@@ -83,19 +103,27 @@ impl<A> Sessions<A> {
         let uri = Rc::clone(entry.key());
         *entry.or_default() += 1;
         session.subscriptions.insert(Rc::clone(&uri));
-        Ok(Some(uri))
+        self.changed.push(uri);
+        Ok(())
     }
 
-    /// Returns whether this was the URI's last subscriber.
-    pub fn unsubscribe(&mut self, id: SessionId, uri: &str) -> bool {
-        let Some(session) = self.by_id.get_mut(&id) else { return false };
-        let caller = session.caller;
-        session.subscriptions.remove(uri) && self.release(caller, uri)
+    pub fn unsubscribe(&mut self, id: SessionId, uri: &str) {
+        let Some(session) = self.by_id.get_mut(&id) else { return };
+        let caller = session.client.caller;
+        session.subscriptions.take(uri).into_iter().for_each(|uri| self.release(caller, uri));
     }
 
-    fn release(&mut self, caller: Caller, uri: &str) -> bool {
+    pub fn remove(&mut self, id: SessionId) -> Option<Session<A>> {
+        let mut session = self.by_id.remove(&id)?;
+        session.subscriptions.drain().for_each(|uri| self.release(session.client.caller, uri));
+        Some(session)
+    }
+
+    fn release(&mut self, caller: Caller, uri: Rc<str>) {
         count_down(&mut self.subscriptions, &caller);
-        count_down(&mut self.subscribers, uri)
+        if count_down(&mut self.subscribers, &*uri) {
+            self.changed.push(uri);
+        }
     }
 }
 
@@ -118,6 +146,11 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         self.sessions.by_id.values().any(|session| session.listener.is_some())
     }
 
+    /// Whether a client is waiting to hear of changes to a resource.
+    pub fn awaits_updates(&self) -> bool {
+        self.sessions.subscriber().is_some()
+    }
+
     /// Notes that a session is active. Returns false if it must [`join`](Self::join) first.
     pub fn touch(&mut self, session: SessionId, now: Instant) -> bool {
         self.sessions.by_id.get_mut(&session).map(|session| session.last_seen = now).is_some()
@@ -134,10 +167,10 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             self.sessions
                 .by_id
                 .values()
-                .for_each(|session| *counts.entry(session.caller).or_default() += 1);
+                .for_each(|session| *counts.entry(session.client.caller).or_default() += 1);
             let largest = counts.into_iter().max_by_key(|(_, count)| *count);
             self.forget_older_half(
-                |session| Some(session.caller) == largest.map(|(caller, _)| caller),
+                |session| Some(session.client.caller) == largest.map(|(caller, _)| caller),
                 out,
             );
         }
@@ -145,9 +178,10 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             return Err(self.error(Code::Busy, "has too many sessions; try again later", false));
         }
         let session = Session {
-            caller: client.caller,
-            capabilities: client.hello.capabilities,
+            client: *client,
             listener: None,
+            carries_replies: false,
+            subscription: None,
             level: None,
             subscriptions: HashSet::default(),
             last_seen: now,
@@ -156,43 +190,50 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         Ok(())
     }
 
-    /// Ends a session: its stream closes and its calls fail with `error`.
+    /// Ends a session: its stream closes and its calls fail with `error`. A key's tasks go on.
     pub fn end_session(&mut self, id: SessionId, error: &RpcError, out: &mut impl Outputs<A>) {
-        self.end(&HashSet::from_iter([id]), error, out);
+        let ended = self.withdraw(|_, call| {
+            let lives_on =
+                matches!((&call.waiter, call.client.caller), (Waiter::Task(_), Caller::Key(_)));
+            call.client.session == id && !lives_on
+        });
+        ended.iter().for_each(|call| self.fail_with(call, error, out));
+        self.forget(&HashSet::from_iter([id]), out);
+        self.catch_up(out);
     }
 
-    /// Ends every session of the chosen callers.
+    /// Ends every call and session of the chosen callers.
     pub fn expel(
         &mut self,
         chosen: impl Fn(Caller) -> bool,
         error: &RpcError,
         out: &mut impl Outputs<A>,
     ) {
+        for call in self.withdraw(|_, call| chosen(call.client.caller)) {
+            self.fail_with(&call, error, out);
+        }
         let sessions = self.sessions.by_id.iter();
         let ended: HashSet<_> =
-            sessions.filter(|(_, session)| chosen(session.caller)).map(|(id, _)| *id).collect();
+            sessions.filter(|(_, own)| chosen(own.client.caller)).map(|(id, _)| *id).collect();
         if !ended.is_empty() {
-            self.end(&ended, error, out);
+            self.forget(&ended, out);
+            self.catch_up(out);
         }
     }
 
-    fn end(&mut self, ended: &HashSet<SessionId>, error: &RpcError, out: &mut impl Outputs<A>) {
-        for call in self.withdraw(|call| ended.contains(&call.session)) {
-            reply_error(call.recipient.address, &call.id, error, out);
-        }
-        self.forget(ended, out);
-    }
-
-    /// Closes every stream of unsolicited messages.
+    /// Closes every stream of unsolicited messages that has no reply still to carry.
     pub fn close_listeners(&mut self, out: &mut impl Outputs<A>) {
-        for listener in
-            self.sessions.by_id.values_mut().filter_map(|session| session.listener.take())
-        {
-            out.deliver(listener, Event::Closed);
+        let attended = self.calls.values().filter(|call| call.asker().is_some());
+        let busy: HashSet<_> = attended.map(|call| call.client.session).collect();
+        for (id, session) in &mut self.sessions.by_id {
+            if !(session.carries_replies && busy.contains(id)) {
+                session.close_listener(out);
+            }
         }
     }
 
-    pub(super) fn expire_sessions(&mut self, now: Instant, out: &mut impl Outputs<A>) {
+    pub(super) fn expire_sessions(&mut self, out: &mut impl Outputs<A>) {
+        let now = self.now;
         let lifetime =
             |session: &Session<A>| if session.is_blank() { BLANK_LIFETIME } else { LIFETIME };
         self.forget_idle(|session| session.last_seen + lifetime(session) <= now, out);
@@ -206,7 +247,10 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             let is_stale = |session: &Session<A>| {
                 !session.subscriptions.is_empty() && Some(session.last_seen) < newest
             };
-            self.forget_older_half(|session| session.caller == caller && is_stale(session), out);
+            self.forget_older_half(
+                |session| session.client.caller == caller && is_stale(session),
+                out,
+            );
         }
     }
 
@@ -236,24 +280,18 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             .collect();
         if !idle.is_empty() {
             for call in self.calls.values() {
-                idle.remove(&call.session);
+                idle.remove(&call.client.session);
             }
             self.forget(&idle, out);
         }
     }
 
     fn forget(&mut self, ids: &HashSet<SessionId>, out: &mut impl Outputs<A>) {
-        self.abandon_questions(|question| ids.contains(&question.session), "the client has left");
-        for id in ids {
-            let Some(session) = self.sessions.by_id.remove(id) else { continue };
-            if let Some(listener) = session.listener {
-                out.deliver(listener, Event::Closed);
-            }
-            for uri in session.subscriptions {
-                if self.sessions.release(session.caller, &uri) {
-                    self.tell("resources/unsubscribe", &json!({ "uri": *uri }));
-                }
-            }
+        let is_left =
+            |question: &OpenQuestion| question.call.is_none() && ids.contains(&question.session);
+        self.abandon_questions(is_left, "the client has left");
+        for mut session in ids.iter().filter_map(|id| self.sessions.remove(*id)) {
+            session.close_listener(out);
         }
         let kept = self.sessions.by_id.len();
         self.sessions.by_id.shrink_to(2 * kept);
@@ -262,26 +300,34 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
     /// Tells a new process what its sessions had set.
     pub(super) fn restore_session_state(&mut self) {
         self.sync_level();
-        // The process now knows these callers' URIs, and may speak of them.
-        for (id, session) in &self.sessions.by_id {
-            if !session.subscriptions.is_empty() {
-                self.served = self.served.and(Served::only(session.caller, *id));
-            }
+        // The process will know these callers' URIs, and may speak of them.
+        let subscribers = self.sessions.by_id.values().filter(|own| !own.subscriptions.is_empty());
+        for client in subscribers.map(|own| own.client).collect::<Vec<_>>() {
+            self.note_served(&client);
         }
-        for uri in self.sessions.subscribers.keys().cloned().collect::<Vec<_>>() {
-            self.tell("resources/subscribe", &json!({ "uri": *uri }));
+        self.sessions.changed = self.sessions.subscribers.keys().cloned().collect();
+        self.watches.start();
+    }
+
+    /// A legacy server has one level for the whole process, so it gets the lowest that any client
+    /// has asked for, and each client's messages are filtered on the way out.
+    pub(super) fn sync_level(&mut self) {
+        let sessions = self.sessions.by_id.values().filter_map(|session| session.level);
+        let lowest = sessions.chain(self.calls.values().filter_map(|call| call.level)).min();
+        lowest.into_iter().for_each(|level| self.tell_level(level));
+    }
+
+    #[inline]
+    pub(super) fn lower_level(&mut self, wanted: Option<Level>) {
+        if let Some(level) = wanted.filter(|_| self.level.is_none() || wanted < self.level) {
+            self.tell_level(level);
         }
     }
 
-    /// The level is set for a whole process, so it gets the lowest that any session has asked
-    /// for, and each session's messages are filtered on the way out.
-    pub(super) fn sync_level(&mut self) {
-        let lowest = self.sessions.by_id.values().filter_map(|session| session.level).min();
-        if let Some(level) = lowest
-            && lowest != self.level
-            && self.greeting().is_some_and(|greeting| greeting.offers_logging)
+    fn tell_level(&mut self, level: Level) {
+        if self.greeting().is_some_and(|own| own.offers_logging && own.era() == Era::Legacy)
+            && self.level.replace(level) != Some(level)
         {
-            self.level = lowest;
             self.tell("logging/setLevel", &json!({ "level": level.name() }));
         }
     }
@@ -290,5 +336,21 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
 impl<A> Session<A> {
     fn is_blank(&self) -> bool {
         self.level.is_none() && self.subscriptions.is_empty()
+    }
+
+    /// The lists whose changes it hears of.
+    pub fn lists(&self) -> Lists {
+        match self.client.era() {
+            Era::Legacy => Lists::ALL,
+            Era::Modern => self.subscription.as_ref().map(|own| own.lists).unwrap_or_default(),
+        }
+    }
+
+    pub fn close_listener(&mut self, out: &mut impl Outputs<A>) {
+        let farewell = self.subscription.as_ref().map(|own| listen::farewell(&own.id));
+        if let Some(listener) = self.listener.take() {
+            let last = farewell.as_deref().map(Splice::whole);
+            out.deliver(listener, last.map_or(Event::Closed, Event::Result));
+        }
     }
 }

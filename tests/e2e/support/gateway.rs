@@ -235,7 +235,13 @@ impl Gateway {
     /// A client that has not shaken hands.
     pub fn client(&self, server: &str, key: &str) -> Session {
         let path = if server.is_empty() { "/mcp".to_owned() } else { format!("/{server}/mcp") };
-        Session { address: self.address.clone(), path, key: key.to_owned(), id: None }
+        Session {
+            address: self.address.clone(),
+            path,
+            key: key.to_owned(),
+            id: None,
+            stateless: None,
+        }
     }
 
     #[track_caller]

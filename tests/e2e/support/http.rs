@@ -73,6 +73,10 @@ impl Response {
 
     /// The next event of a stream, or `None` at its end.
     pub fn event(&mut self) -> Option<Value> {
+        self.data().map(|data| serde_json::from_str(&data).unwrap())
+    }
+
+    pub fn data(&mut self) -> Option<String> {
         assert!(self.is_stream(), "not a stream: {}", self.body);
         loop {
             let size = usize::from_str_radix(&self.connection.line(), 16).unwrap();
@@ -81,7 +85,7 @@ impl Response {
                 return None;
             }
             if let Some(data) = chunk.lines().find_map(|line| line.strip_prefix("data: ")) {
-                return Some(serde_json::from_str(data).unwrap());
+                return Some(data.to_owned());
             }
         }
     }

@@ -1,5 +1,6 @@
 mod gateway;
 mod http;
+mod remote;
 mod session;
 
 use std::io::Write;
@@ -10,6 +11,7 @@ use serde_json::{Value, json};
 
 pub use self::gateway::{Gateway, Refuse, Setup, toolquay};
 pub use self::http::{Connection, Response};
+pub use self::remote::{Fixture, Remote};
 pub use self::session::{Session, call_body};
 
 /// Long enough for a loaded machine. No test asserts that something is fast.

@@ -10,13 +10,16 @@ pub struct Session {
     pub path: String,
     pub key: String,
     pub id: Option<String>,
+    /// What it declares with each request, if it speaks 2026-07-28.
+    pub stateless: Option<Value>,
 }
 
 pub fn call_body(tool: &str, arguments: Value) -> String {
-    request_body(
-        "tools/call",
-        json!({ "name": tool, "arguments": arguments, "_meta": { "progressToken": "t" } }),
-    )
+    request_body("tools/call", call_params(tool, arguments))
+}
+
+fn call_params(tool: &str, arguments: Value) -> Value {
+    json!({ "name": tool, "arguments": arguments, "_meta": { "progressToken": "t" } })
 }
 
 fn request_body(method: &str, params: Value) -> String {
@@ -32,22 +35,29 @@ impl Session {
     }
 
     #[track_caller]
-    pub fn initialize(mut self, capabilities: Value) -> Self {
-        let mut response = self.hello(capabilities);
-        assert_eq!(
-            response.reply()["result"]["protocolVersion"],
-            "2025-06-18",
-            "{}",
-            response.body
+    pub fn initialize(self, capabilities: Value) -> Self {
+        self.initialize_as("2025-06-18", capabilities)
+    }
+
+    #[track_caller]
+    pub fn initialize_as(mut self, revision: &str, capabilities: Value) -> Self {
+        let mut response = self.request(
+            "initialize",
+            json!({ "protocolVersion": revision, "capabilities": capabilities }),
         );
+        assert_eq!(response.reply()["result"]["protocolVersion"], revision, "{}", response.body);
         self.id = Some(response.headers["mcp-session-id"].clone());
         self.tell(json!({ "method": "notifications/initialized" }));
         self
     }
 
+    pub fn stateless(self, capabilities: Value) -> Self {
+        Self { id: None, stateless: Some(capabilities), ..self }
+    }
+
     /// A request's line and headers, less its framing and the empty line.
     pub fn head(&self, verb: &str) -> String {
-        let Self { address, path, key, id } = self;
+        let Self { address, path, key, id, .. } = self;
         let session = id.as_ref().map(|id| format!("Mcp-Session-Id: {id}\r\n")).unwrap_or_default();
         format!(
             "{verb} {path} HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {key}\r\n{session}\
@@ -75,12 +85,32 @@ impl Session {
     }
 
     pub fn request(&self, method: &str, params: Value) -> Response {
-        self.post(&request_body(method, params))
+        self.raw(self.framed_request(method, params)).response()
+    }
+
+    pub fn framed_request(&self, method: &str, mut params: Value) -> String {
+        let Some(capabilities) = &self.stateless else {
+            return self.framed(&request_body(method, params));
+        };
+        params["_meta"]["io.modelcontextprotocol/protocolVersion"] = "2026-07-28".into();
+        params["_meta"]["io.modelcontextprotocol/clientCapabilities"] = capabilities.clone();
+        let name = ["name", "uri", "taskId"].iter().find_map(|key| params[key].as_str());
+        let name = name.map(|name| format!("Mcp-Name: {name}\r\n")).unwrap_or_default();
+        let headers =
+            format!("\r\nMCP-Protocol-Version: 2026-07-28\r\nMcp-Method: {method}\r\n{name}");
+        self.framed(&request_body(method, params)).replacen("\r\n", &headers, 1)
+    }
+
+    #[track_caller]
+    pub fn result(&self, method: &str, params: Value) -> Value {
+        let mut reply = self.request(method, params).reply();
+        assert!(reply["result"].is_object(), "{reply}");
+        reply["result"].take()
     }
 
     /// Returns once the response has begun, which for `hold` is when the server has the call.
     pub fn call(&self, tool: &str, arguments: Value) -> Response {
-        self.post(&call_body(tool, arguments))
+        self.request("tools/call", call_params(tool, arguments))
     }
 
     #[track_caller]
@@ -107,6 +137,11 @@ impl Session {
             .iter()
             .map(|line| format!("{}\n", line.as_str().unwrap()))
             .collect()
+    }
+
+    /// How many of those lines have `part` in them.
+    pub fn count(&self, part: &str) -> usize {
+        self.received().lines().filter(|line| line.contains(part)).count()
     }
 
     pub fn wait_for_line(&self, part: &str) {

@@ -1,0 +1,97 @@
+//! A server that is reached over HTTP.
+
+use std::fmt;
+
+use serde::Serialize;
+use toolquay_protocol::mirror;
+use url::Url;
+
+const MAX_HEAD_BYTES: usize = 64 << 10;
+
+/// Its URL is http or https, and its headers are safe to write into a request.
+#[derive(Clone, PartialEq, Eq, Serialize)]
+pub struct Remote {
+    url: Url,
+    headers: Vec<(String, String)>,
+    /// It is known to use the HTTP+SSE transport. Otherwise that is found out.
+    pub is_sse: bool,
+}
+
+impl Remote {
+    /// An error never quotes the URL or a value, since either may hold a secret.
+    pub fn new(
+        url: &str,
+        mut headers: Vec<(String, String)>,
+        is_sse: bool,
+    ) -> Result<Self, String> {
+        let advice = "it must start with http:// or https://";
+        let url = Url::parse(url.trim()).map_err(|error| match error {
+            url::ParseError::RelativeUrlWithoutBase => format!("the URL is invalid: {advice}"),
+            error => format!("the URL is invalid: {error}"),
+        })?;
+        if !matches!(url.scheme(), "http" | "https") {
+            return Err(format!("the URL is invalid: {advice}"));
+        } else if !url.username().is_empty() || url.password().is_some() {
+            return Err(
+                "the URL has a user name in it; send an Authorization header instead".into()
+            );
+        }
+        for (name, value) in &mut headers {
+            // A token read from a file ends in a line break.
+            *value = value.trim().to_owned();
+            if !mirror::is_token(name) || Self::sets_itself(name) {
+                return Err(format!("{name:.64?} cannot name a header"));
+            } else if value.contains(|c: char| c.is_control() && c != '\t') {
+                return Err(format!("the header {name} has a control character in its value"));
+            }
+        }
+        let size = headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>();
+        if size + url.as_str().len() > MAX_HEAD_BYTES {
+            return Err(format!("the URL and headers are over {MAX_HEAD_BYTES} bytes"));
+        }
+        Ok(Self { url, headers, is_sse })
+    }
+
+    /// Whether the gateway decides this header for each request.
+    pub fn sets_itself(header: &str) -> bool {
+        const OWN: [&str; 14] = [
+            "accept",
+            "accept-encoding",
+            "connection",
+            "content-encoding",
+            "content-length",
+            "content-type",
+            "expect",
+            "host",
+            "last-event-id",
+            "mcp-method",
+            "mcp-name",
+            "mcp-protocol-version",
+            "mcp-session-id",
+            "transfer-encoding",
+        ];
+        OWN.iter().any(|own| own.eq_ignore_ascii_case(header))
+    }
+
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
+    /// The host as the URL spells it, and the port.
+    pub fn authority(&self) -> (&str, u16) {
+        (
+            self.url.host_str().unwrap_or_default(),
+            self.url.port_or_known_default().unwrap_or_default(),
+        )
+    }
+
+    pub fn headers(&self) -> &[(String, String)] {
+        &self.headers
+    }
+}
+
+impl fmt::Debug for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Remote({})", self.url.origin().ascii_serialization())
+    }
+}

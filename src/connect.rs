@@ -1,0 +1,138 @@
+//! `toolquay connect`: a data plane with one remote server, and stdio as its one client.
+
+use std::io::{self, Read, Write};
+use std::num::NonZeroUsize;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use toolquay_config::link::{self, LogLine};
+use toolquay_config::{
+    Access, Auth, Digest, HostPolicy, Limits, Policy, Remote, Route, Snapshot, random_bytes,
+};
+use toolquay_controlplane::printable;
+use toolquay_dataplane::Options;
+use toolquay_protocol::{Code, RpcError, render};
+use toolquay_stdio_adapter::{Line, Lines};
+
+/// The client and the server have timeouts of their own.
+const TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+const QUEUED_MESSAGES: usize = 16;
+const READ_BYTES: usize = 64 << 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A Streamable HTTP or HTTP+SSE endpoint, such as https://mcp.example.com/notes/mcp
+    url: String,
+    /// Sent as a bearer token. The variable keeps it out of the list of processes
+    #[arg(long, env = "TOOLQUAY_KEY", hide_env_values = true)]
+    key: Option<String>,
+    /// Another header to send; repeatable
+    #[arg(long = "header", value_name = "NAME: VALUE")]
+    headers: Vec<String>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let snapshot = args.snapshot()?;
+    let limits = Limits { request_bytes: Limits::DEFAULT.message_bytes, ..Limits::DEFAULT };
+    let hosts = HostPolicy { domain: String::new(), aliases: Vec::new(), origins: Vec::new() };
+    let options = Options { workers: NonZeroUsize::MIN, hosts, limits };
+    let (control, data) = link::in_process();
+    drop(control.reports);
+    thread::spawn(move || {
+        for LogLine { text, .. } in control.logs {
+            let _ = writeln!(io::stderr(), "{}", printable(&text));
+        }
+    });
+    let ((to_server, input), (output, to_client)) =
+        (flume::bounded(QUEUED_MESSAGES), flume::bounded::<Vec<u8>>(QUEUED_MESSAGES));
+    let refusals = output.clone();
+    thread::spawn(move || read_lines(limits.request_bytes, &to_server, &refusals));
+    let writer = thread::spawn(move || {
+        // An empty batch says that all has been sent.
+        to_client
+            .iter()
+            .take_while(|lines| !lines.is_empty())
+            .try_for_each(|lines| io::stdout().write_all(&lines))
+    });
+    toolquay_dataplane::serve_one_client(&snapshot, options, data, (input, output.clone()))?;
+    let _ = output.send(Vec::new());
+    match writer.join().map_err(|_| anyhow!("cannot write to stdout"))? {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write to stdout")
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Args {
+    fn snapshot(self) -> Result<Snapshot> {
+        let header = |text: &String| {
+            text.split_once(':').map(|(name, value)| (name.trim().to_owned(), value.to_owned()))
+        };
+        let headers: Option<Vec<_>> = self.headers.iter().map(header).collect();
+        let mut headers = headers.context("a --header must be written as `NAME: VALUE`")?;
+        let has_own = headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization"));
+        let key = self.key.filter(|key| !has_own && !key.trim().is_empty());
+        headers
+            .extend(key.map(|key| ("authorization".to_owned(), format!("Bearer {}", key.trim()))));
+        let remote = Remote::new(&self.url, headers, false).map_err(|cause| anyhow!(cause))?;
+        let policy = Policy {
+            auth: Auth::None,
+            timeout: TIMEOUT,
+            idle: None,
+            cache: Duration::ZERO,
+            ..Policy::for_remote()
+        };
+        let route = Route {
+            name: "remote".parse()?,
+            policy,
+            access: Access::Open,
+            remote: Some(remote),
+            definition: Digest::of(&[]),
+        };
+        Ok(Snapshot {
+            routes: vec![route],
+            keys: Vec::new(),
+            session_secret: random_bytes(),
+            default_server: None,
+        })
+    }
+}
+
+/// Returns at the end of stdin.
+fn read_lines(
+    limit: usize,
+    to_server: &flume::Sender<Vec<u8>>,
+    to_client: &flume::Sender<Vec<u8>>,
+) -> Option<()> {
+    let (mut lines, mut piece) = (Lines::new(READ_BYTES, limit), vec![0; READ_BYTES]);
+    loop {
+        let size = io::stdin().read(&mut piece).unwrap_or_default();
+        let mut buffer = lines.lend();
+        buffer.extend_from_slice(&piece[..size]);
+        lines.filled(buffer);
+        if size == 0 {
+            lines.finish();
+        }
+        while let Some(line) = lines.next_line() {
+            match line {
+                Line::Whole(blank) if blank.trim_ascii().is_empty() => {}
+                Line::Whole(line) => to_server.send(line.into_owned()).ok()?,
+                Line::TooLong(outline) => {
+                    let error = RpcError::new(
+                        Code::InvalidRequest,
+                        format!("the message is over the limit of {limit} bytes"),
+                    );
+                    let reply =
+                        [render::error(outline.request_id().as_ref(), &error), b"\n".to_vec()]
+                            .concat();
+                    to_client.send(reply).ok()?;
+                }
+            }
+        }
+        if size == 0 {
+            return None;
+        }
+    }
+}
