@@ -88,6 +88,15 @@ fn a_forgotten_session_is_renewed_unseen_with_its_subscriptions() {
 }
 
 #[test]
+fn a_subscription_renews_a_forgotten_session_too() {
+    let (_remote, gateway) = start(Setup::default(), json!({}));
+    let session = gateway.operator();
+    session.value("forget", json!({ "status": 404 }));
+    session.result("resources/subscribe", json!({ "uri": "a://1" }));
+    assert_eq!(session.count("resources/subscribe"), 1);
+}
+
+#[test]
 fn a_change_on_the_sessions_own_stream_drops_the_cache_and_reaches_the_client() {
     let (_remote, gateway) = start(Setup::default(), json!({}));
     let session = gateway.operator();

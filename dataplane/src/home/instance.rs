@@ -70,10 +70,12 @@ impl Instance {
     pub fn drive<T>(&self, worker: &Worker, work: impl FnOnce(&mut Mux, &mut Effects) -> T) -> T {
         let mux = &mut *self.mux.borrow_mut();
         let outcome = work(mux, &mut Effects { worker, instance: self });
-        if mux.outgoing_bytes() > 0
-            && let Some(writer) = self.writer.take()
-        {
-            writer.wake();
+        if mux.outgoing_bytes() > 0 {
+            match (self.writer.take(), &*self.backend.borrow()) {
+                (Some(writer), _) => writer.wake(),
+                (None, Some((_, Backend::Remote(link)))) => link.call_courier(),
+                (None, _) => {}
+            }
         }
         outcome
     }

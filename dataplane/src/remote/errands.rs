@@ -15,7 +15,7 @@ const GRACE: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Errand {
     /// Takes the multiplexer's lines.
-    Dispatch,
+    Courier,
     /// Reads the messages that belong to no request.
     Listen,
     /// Posts the request with this number, and reads its response.
@@ -37,12 +37,12 @@ impl Errands {
         Errand::Other(self.last_other.get())
     }
 
-    /// Ends any that is running under the same name.
+    /// Ends any that is running under the same name. `work` returns the name that it ends under.
     pub fn start(
         self: &Rc<Self>,
         errand: Errand,
         now: Instant,
-        work: impl Future<Output = ()> + 'static,
+        work: impl Future<Output = Errand> + 'static,
     ) {
         if self.is_closed.get() {
             return;
@@ -54,10 +54,19 @@ impl Errands {
         // Boxed, or the runtime would copy all of its state several times over.
         let mut work = Abortable::new(Box::pin(work), registration);
         runtime::spawn(async move {
-            if (&mut work).await.is_ok() && !work.is_aborted() {
+            if let Ok(errand) = (&mut work).await
+                && !work.is_aborted()
+            {
                 errands.running.borrow_mut().remove(&errand);
             }
         });
+    }
+
+    /// Returns false if the errand has been ended, or another has the new name.
+    pub fn rename(&self, old: Errand, new: Errand, now: Instant) -> bool {
+        let running = &mut *self.running.borrow_mut();
+        let entry = if running.contains_key(&new) { None } else { running.remove(&old) };
+        entry.map(|(handle, _)| running.insert(new, (handle, now))).is_some()
     }
 
     pub fn is_running(&self, errand: Errand) -> bool {

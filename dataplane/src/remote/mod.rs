@@ -4,9 +4,11 @@
 //! process, and a [`Link`] posts each of them.
 
 mod connection;
+mod courier;
 mod errands;
 mod link;
 mod origin;
+mod post;
 mod response;
 mod streams;
 mod tls;

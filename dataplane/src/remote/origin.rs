@@ -22,7 +22,7 @@ use super::{tls, unavailable};
 /// Node.js and uvicorn close an idle connection after five seconds.
 const IDLE_LIMIT: Duration = Duration::from_secs(4);
 /// A server's close takes about this long to arrive, so a look any sooner would tell nothing new.
-const JUST_USED: Duration = Duration::from_millis(1);
+const JUST_USED: Duration = Duration::from_millis(10);
 const ADDRESS_LIFETIME: Duration = Duration::from_secs(30);
 const MAX_REDIRECTS: usize = 3;
 

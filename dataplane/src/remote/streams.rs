@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use toolquay_protocol::Code;
 use toolquay_protocol::sse::{Decoder, Received};
 use toolquay_stdio_adapter::{Failure, Reach};
@@ -127,6 +128,7 @@ impl Link {
             let cause = cause.filter(|failure| failure.code != Code::Unavailable);
             link.instance
                 .drive(&link.worker, |mux, out| mux.give_up(cause.map(|own| own.what), out));
+            Errand::Listen
         });
         Ok(Rc::new(Session { endpoint: Some(endpoint), ..Session::default() }))
     }
@@ -151,7 +153,11 @@ impl Link {
         if let Some(session) =
             session.filter(|own| own.endpoint.is_none() && own.revision.get().is_some())
         {
-            self.errands.start(Errand::Listen, self.worker.now(), Rc::clone(self).listen(session));
+            self.errands.start(
+                Errand::Listen,
+                self.worker.now(),
+                Rc::clone(self).listen(session).map(|()| Errand::Listen),
+            );
         }
     }
 

@@ -81,11 +81,9 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             message: &kept.value.message,
             params: kept.value.params.as_deref(),
         }));
-        // Only a server that certainly did not run a call ever gets it again.
-        let may_repeat = self.profile.is_remote
-            || (era == Era::Modern
-                && call.client.era() == Era::Legacy
-                && call.method.takes_input());
+        // The gateway brings a stateless server its answers by sending the call again.
+        let may_repeat =
+            era == Era::Modern && call.client.era() == Era::Legacy && call.method.takes_input();
         let stage = match request {
             None => Ok(self.pursue(number, &mut call, era)),
             Some(request) if matches!(call.method, Method::Subscribe | Method::Listen) => {
@@ -155,7 +153,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
                     }
                     (call.story_mut().allows_task, params) = (true, r#""task":{}"#);
                 }
-                call.level = message.wanted_level();
+                call.level = message.wanted_level().or(call.level);
                 self.lower_level(call.level);
                 bridge::write_request(message, &id, params, "", &mut self.outgoing);
             }

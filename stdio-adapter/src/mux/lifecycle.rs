@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use toolquay_config::link::{Caller, LogSource, Next};
-use toolquay_protocol::{Code, Era, Greeting, RpcError};
+use toolquay_protocol::{Code, Era, Greeting, Message, RpcError};
 
 use super::calls::Stage;
 use super::handshake::Attempt;
-use super::{Client, Multiplexer, Outputs, Served};
+use super::{Client, Multiplexer, Outputs, Served, Submission};
 
 pub(super) enum Phase {
     Asleep,
@@ -125,17 +125,19 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         }
     }
 
-    /// Queues a call again that a remote server turned away with its session. Returns false if
-    /// that has been tried already.
-    pub fn resend(&mut self, number: u64, out: &mut impl Outputs<A>) -> bool {
-        let Some(call) = self.sent_call(number) else { return true };
-        if std::mem::replace(&mut call.story_mut().was_resent, true) {
+    /// Queues a call again that a remote server turned away with its session. `request` is what
+    /// was sent. Returns false if that has been tried already, or there is no room.
+    pub fn resend(&mut self, number: u64, request: &Message, out: &mut impl Outputs<A>) -> bool {
+        let Some(mut call) = self.take_sent(number) else { return true };
+        let is_first = !std::mem::replace(&mut call.story_mut().was_resent, true);
+        let submission = Submission { message: request, params: None };
+        if !is_first || (call.pursued_task().is_none() && self.keep(&mut call, submission).is_err())
+        {
+            self.calls.insert(number, call);
             return false;
         }
-        if let Some(mut call) = self.calls.remove(&number) {
-            self.untie(number, &mut call);
-            self.reissue(call);
-        }
+        self.untie(number, &mut call);
+        self.reissue(call);
         self.catch_up(out);
         true
     }

@@ -1,5 +1,6 @@
 //! A server's replies: what each leads to, and how it reaches its client.
 
+use std::collections::hash_map::Entry;
 use std::mem;
 
 use toolquay_config::link::LogSource;
@@ -20,10 +21,18 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         let Some(number) = reply.id().and_then(|id| id.as_number()) else {
             return out.log(LogSource::Stdout, reply.bytes());
         };
-        match self.calls.remove(&number) {
-            Some(call) if call.stage == Stage::Sent => self.settle(number, call, reply, out),
-            Some(unsent) => drop(self.calls.insert(number, unsent)),
+        match self.take_sent(number) {
+            Some(call) => self.settle(number, call, reply, out),
             None => self.own_reply(number, reply, out),
+        }
+    }
+
+    /// Takes a call that the server has off the books.
+    #[inline]
+    pub(super) fn take_sent(&mut self, number: u64) -> Option<Call<A>> {
+        match self.calls.entry(number) {
+            Entry::Occupied(call) if call.get().stage == Stage::Sent => Some(call.remove()),
+            _ => None,
         }
     }
 
