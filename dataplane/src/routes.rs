@@ -56,6 +56,15 @@ impl Routes {
         in_force(key)
     }
 
+    /// `None` if no scope limits the caller. A key that has gone since it was let in has no scope.
+    pub fn grant(&self, caller: Caller) -> Option<&Grant> {
+        static NOTHING: Grant = Grant(Vec::new());
+        match caller {
+            Caller::Key(id) => Some(self.keys.get(&id).map_or(&NOTHING, |key| &key.grant)),
+            Caller::Anonymous | Caller::Gateway => None,
+        }
+    }
+
     /// What must be taken out of a list before `caller` sees it.
     pub fn list_filter(
         &self,
@@ -63,16 +72,10 @@ impl Routes {
         listing: Listing,
         route: &Route,
     ) -> Option<ListFilter> {
-        // A key that has gone since the request was let in sees nothing.
-        let nothing = Grant(Vec::new());
-        let grant = match caller {
-            Caller::Key(id) => Some(self.keys.get(&id).map_or(&nothing, |key| &key.grant)),
-            Caller::Anonymous | Caller::Gateway => None,
-        };
         let hides = |grant: &&Grant| {
             grant.list_view(listing.feature(), route.policy.filter_lists) != ListView::Whole
         };
-        ListFilter::new(listing, grant.filter(hides), route)
+        ListFilter::new(listing, self.grant(caller).filter(hides), route)
     }
 
     /// Whether a caller who was let in earlier may still use a server.

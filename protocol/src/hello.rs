@@ -54,6 +54,10 @@ impl Hello {
         if request.present(Field::LogLevel).is_some() && request.wanted_level().is_none() {
             return Err(lacks(meta::LOG_LEVEL, &format!("one of {}", Level::NAMES.join(", "))));
         }
+        // One that the gateway cannot read must not pass for none.
+        if request.present(Field::State).is_some() && request.request_state().is_none() {
+            return Err(RpcError::invalid_params("`requestState` must be a string"));
+        }
         Ok((revision, capabilities))
     }
 

@@ -8,6 +8,7 @@ use crate::{Feature, Id, Message, RpcError, render};
 
 /// Room for a thousand long URIs.
 const MAX_REQUEST_BYTES: usize = 1 << 20;
+const MAX_ITEMS: usize = 1024;
 
 /// Which lists' changes are meant.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -66,14 +67,22 @@ impl Interests {
         }
         let Params { notifications: filter } =
             message.params().map_err(|error| invalid(error.to_string()))?;
-        let uris = filter.resource_subscriptions.unwrap_or_default();
+        let [uris, tasks] = [filter.resource_subscriptions, filter.task_ids].map(|items| {
+            let mut items = items.unwrap_or_default();
+            items.sort_unstable();
+            items.dedup();
+            items
+        });
+        if message.is_stateless() && uris.len().max(tasks.len()) > MAX_ITEMS {
+            return Err(invalid(format!("it names more than {MAX_ITEMS} URIs or tasks")));
+        }
         if uris.iter().any(|uri| uri.bytes().any(|byte| byte.is_ascii_control())) {
             return Err(invalid("a URI has a control character in it".into()));
         }
         let lists =
             [filter.tools_list_changed, filter.resources_list_changed, filter.prompts_list_changed];
         let lists = Lists(lists.map(Option::unwrap_or_default));
-        Ok(Self { lists, uris, tasks: filter.task_ids.unwrap_or_default() })
+        Ok(Self { lists, uris, tasks })
     }
 
     /// The `params` of the request, and of its acknowledgement.

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use crate::bridge::ResultType;
 use crate::input::Keyed;
 use crate::members::{self, Members};
-use crate::{Era, Id, Kind, Message, render};
+use crate::{ClientCapabilities, Code, Era, Id, Kind, Message, render};
 
 const MAX_ID_BYTES: usize = 1024;
 const MAX_TEXT_CHARS: usize = 2048;
@@ -137,4 +137,14 @@ pub fn outcome_in(report: &Message, id: &Id) -> Option<Message<'static>> {
     let failure = || present("error").map(|error| render::failure(Some(id), error));
     render::parsed(present("result").map(|result| render::result(id, result)).or_else(failure)?)
         .ok()
+}
+
+/// Whether a stateless server has refused a call only because its client does not take tasks.
+pub fn is_demanded_by(reply: &Message) -> bool {
+    let data = || reply.error::<Members>().ok()?.read::<Members>("data");
+    let needed = || data()?.read("requiredCapabilities");
+    reply.is_error(Code::MissingCapability)
+        && needed().is_some_and(|json| {
+            ClientCapabilities::from_json(&json, Era::Modern) == ClientCapabilities::TASKS
+        })
 }

@@ -129,3 +129,22 @@ fn subscriptions_are_backed_by_one_listen_and_survive_a_restart() {
     session.value("update", json!({ "uri": "a://1" }));
     assert_eq!(stream.event().unwrap()["params"], json!({ "uri": "a://1", "_meta": {} }));
 }
+
+#[test]
+fn a_call_that_lacks_another_capability_than_tasks_is_not_sent_again() {
+    let gateway = modern(json!({}));
+    let (session, data) =
+        (gateway.operator(), json!({ "requiredCapabilities": { "elicitation": {} } }));
+    session.call("refuse", json!({ "code": -32021, "data": data })).error(200);
+    assert_eq!(session.count(r#""refuse""#), 1);
+}
+
+#[test]
+fn a_shared_server_is_tried_as_stateless_first_even_if_that_kills_it() {
+    let shared = |env: Value| fake(json!({ "isolation": "shared", "env": env }));
+    let gateway = Gateway::start(
+        json!({ "fake": shared(json!({ "ERA": "dual" })), "frail": shared(json!({ "DISCOVER": "die" })) }),
+    );
+    assert_eq!(gateway.operator().count("initialize"), 0);
+    gateway.wait_until_idle("frail");
+}

@@ -117,6 +117,20 @@ fn events_with_crlf_several_lines_or_no_data_are_read() {
 }
 
 #[test]
+fn interim_responses_are_skipped_and_a_calls_own_error_is_no_lost_session() {
+    let (_remote, gateway) = start(Setup::default(), json!({}));
+    let session = gateway.operator();
+    assert_eq!(session.value("busy", json!({})), "done");
+    for status in [400, 404] {
+        assert_has(
+            session.call("ownError", json!({ "status": status })).error(200),
+            "no such order",
+        );
+    }
+    assert_eq!((session.count("ownError"), session.about()["sessions"].take()), (2, json!(1)));
+}
+
+#[test]
 fn a_call_that_goes_wrong_fails_alone_with_the_cause_and_is_not_sent_again() {
     let (_remote, gateway) =
         start(Setup::args(&["--max-message-bytes", "1000000"]), json!({ "timeout_seconds": 3 }));

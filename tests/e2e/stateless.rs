@@ -272,5 +272,60 @@ fn a_modern_servers_own_state_works_only_for_the_caller_that_got_it() {
     let (owner, other) = (asked_client(&gateway, "a"), asked_client(&gateway, "b"));
     let answer = retry(ask(), &owner.result("tools/call", ask()), json!({ "action": "cancel" }));
     assert_has(other.request("tools/call", answer.clone()).error(200), "`requestState`");
+    let mut unsealed = answer.clone();
+    unsealed["requestState"] = json!(["own"]);
+    assert_has(other.request("tools/call", unsealed).error(400), "must be a string");
     assert_eq!(owner.request("tools/call", answer).value()["requestState"], "own");
+}
+
+#[test]
+fn a_parked_calls_next_question_does_not_go_to_another_session() {
+    let gateway = Gateway::with_fake(json!({}));
+    let client = asked_client(&gateway, "a");
+    client.result("tools/call", json!({ "name": "askAndMoveOn", "arguments": { "again": true } }));
+    let other = gateway.client("fake", &client.key).initialize(json!({ "elicitation": {} }));
+    let mut running = other.call("tick", json!({ "times": 2, "ms": 1000 }));
+    other.value("release", json!({}));
+    assert!(
+        std::iter::from_fn(|| running.event()).all(|event| event["method"] != "elicitation/create")
+    );
+    other.wait_for_line("cannot tell which client");
+}
+
+#[test]
+fn with_no_key_a_log_just_after_a_strangers_cancellation_is_not_guessed() {
+    let gateway = Gateway::with_fake(json!({ "auth": "none", "env": { "ERA": "modern" } }));
+    let client = gateway.client("fake", "").stateless(json!({}));
+    let meta = json!({ "io.modelcontextprotocol/logLevel": "debug" });
+    let log =
+        json!({ "name": "log", "arguments": { "level": "info", "data": "x" }, "_meta": meta });
+    assert!(client.request("tools/call", log.clone()).is_stream());
+    drop(client.call("hold", json!({})));
+    client.wait_for_line("notifications/cancelled");
+    assert!(!client.request("tools/call", log).is_stream());
+}
+
+#[test]
+fn an_update_to_a_part_of_a_resource_reaches_subscribers_who_may_read_that_part() {
+    let gateway = Gateway::with_fake(json!({ "isolation": "shared" }));
+    let mut streams = [("wide", "resources:read:a://b*"), ("narrow", "resources:read:a://b")].map(
+        |(name, scope)| {
+            let client = gateway
+                .client("fake", &gateway.create_key(&[name, "--scope", scope]))
+                .stateless(json!({}));
+            let mut stream = client.request(
+                "subscriptions/listen",
+                json!({ "notifications": { "resourceSubscriptions": ["a://b", "a://b"] } }),
+            );
+            stream.event();
+            stream
+        },
+    );
+    for uri in ["a://bc", "a://b/c", "a://b"] {
+        gateway.operator().value("update", json!({ "uri": uri }));
+    }
+    assert_eq!(
+        streams.each_mut().map(|own| own.event().unwrap()["params"]["uri"].take()),
+        ["a://b/c", "a://b"]
+    );
 }

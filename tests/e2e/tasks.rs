@@ -100,7 +100,10 @@ fn a_stateless_client_follows_its_own_task_and_sees_no_other() {
         let done = std::iter::from_fn(|| news.event())
             .find(|event| event["params"]["status"] == "completed");
         assert_has(&done.unwrap()["params"]["result"], "Hello, Task");
-        assert_has(&wait_for(&owner, &task, "completed")["result"], "Hello, Task");
+        let poller = owner
+            .clone()
+            .stateless(json!({ "extensions": { "io.modelcontextprotocol/tasks": {} } }));
+        assert_has(&wait_for(&poller, &task, "completed")["result"], "Hello, Task");
         let unaware = owner.stateless(json!({ "elicitation": {} }));
         assert_eq!(unaware.request("tools/call", greeting()).reply()["error"]["code"], -32021);
     });

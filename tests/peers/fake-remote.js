@@ -42,6 +42,14 @@ const tools = {
     const { socket } = request;
     response.writeHead(200, json).end(reply(id, value("closing")), () => socket.destroy());
   },
+  busy: (_, { response }) => {
+    for (let turn = 0; turn < 20; turn++) response.writeProcessing();
+    return value("done");
+  },
+  ownError: ({ status }, { response, id }) => {
+    const error = { code: 1, message: "there is no such order in this session" };
+    response.writeHead(status, json).end(JSON.stringify({ jsonrpc: "2.0", id, error }));
+  },
   hang: () => {},
   cut: (_, { request }) => void request.socket.destroy(),
   endEarly: (_, { response }) => void response.writeHead(200, events).end(": nothing\n\n"),

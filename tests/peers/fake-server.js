@@ -77,10 +77,11 @@ const tools = {
     send({ id, method, params: { message: "?" } });
     return value(await new Promise((resolve) => questions.set(id, resolve)));
   },
-  askAndMoveOn: async () => {
+  askAndMoveOn: async ({ again }) => {
     send({ id: "unanswered", method: "elicitation/create", params: { message: "?" } });
     await new Promise((resolve) => held.push(resolve));
-    return value("moved on");
+    if (again) send({ id: "second", method: "elicitation/create", params: { message: "?" } });
+    return again ? undefined : value("moved on");
   },
   insist: () => ({ resultType: "input_required", requestState: "again", inputRequests: { again: { method: "roots/list" } } }),
   refuse: ({ code, data }) => refuse(code, "refused", data),
@@ -130,6 +131,7 @@ function listTools(cursor) {
 }
 
 const capabilities = { tools: { listChanged: true }, prompts: {}, resources: { subscribe: true }, logging: {} };
+const extensions = { "io.modelcontextprotocol/tasks": {} };
 const methods = {
   initialize: async ({ params }) => {
     if (isModern || process.env.ERA === "modern") refuse(-32022, "use 2026-07-28");
@@ -143,7 +145,7 @@ const methods = {
     if (process.env.DISCOVER === "ignore") return;
     if (!process.env.ERA) refuse(-32601, "unknown method");
     isModern = true;
-    return { supportedVersions: ["2026-07-28"], capabilities };
+    return { supportedVersions: ["2026-07-28"], capabilities: { ...capabilities, extensions } };
   },
   "subscriptions/listen": ({ id, params: { notifications } }) => {
     subscription = id;

@@ -88,15 +88,31 @@ impl Hosted {
         }
     }
 
+    /// A subscription is a session of its own, on the instance that its client calls. A client
+    /// may ask after a task with other capabilities than it began it with.
+    fn stateless_tenant(&self, client: &Client, action: &Action) -> Tenant {
+        let own =
+            self.tenant(client.caller, Some(SessionId::stateless(client.caller, client.hello)));
+        let (Action::Send(permitted), Some(_)) = (action, own.session) else { return own };
+        let request = permitted.submission().message;
+        let (Kind::Request(Method::Task(_)), Some(task)) = (request.kind(), request.task_id())
+        else {
+            return own;
+        };
+        let has_it = |tenant: &Tenant| {
+            self.instances.get(tenant).is_some_and(|one| one.mux.borrow().has_task(client, &task))
+        };
+        let others = self.instances.keys().copied().filter(|other| other.caller == own.caller);
+        [own].into_iter().chain(others).find(has_it).unwrap_or(own)
+    }
+
     pub fn take(&mut self, worker: &Rc<Worker>, call: &Call) -> Result<(), Refusal> {
         let Call { client, recipient, .. } = call;
         let now = worker.now();
-        let session = match client.era() {
-            Era::Legacy => client.session,
-            // A subscription is a session of its own, on the instance that its client calls.
-            Era::Modern => SessionId::stateless(client.caller, client.hello),
+        let tenant = match client.era() {
+            Era::Legacy => self.tenant(client.caller, Some(client.session)),
+            Era::Modern => self.stateless_tenant(client, &call.action),
         };
-        let tenant = self.tenant(client.caller, Some(session));
         let known = self
             .instances
             .get(&tenant)

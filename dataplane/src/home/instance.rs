@@ -10,7 +10,7 @@ use std::time::{Instant, SystemTime};
 use toolquay_config::ServerName;
 use toolquay_config::link::{Caller, InstanceId, LogLine, LogSource, MAX_LOG_LINE_BYTES, Report};
 use toolquay_protocol::list::Listing;
-use toolquay_protocol::{Message, Rejected, Splice};
+use toolquay_protocol::{Feature, Message, Rejected, Splice};
 use toolquay_stdio_adapter::{Event, ListFilter, Multiplexer, Outputs};
 
 use super::hosted::Common;
@@ -221,6 +221,10 @@ impl Outputs<Address> for Effects<'_> {
 
     fn list_filter(&self, caller: Caller, listing: Listing) -> Option<ListFilter> {
         self.worker.routes().list_filter(caller, listing, &self.instance.common.server.route)
+    }
+
+    fn may_read(&self, caller: Caller, uri: &str) -> bool {
+        self.worker.routes().grant(caller).is_none_or(|grant| grant.allows(Feature::Resources, uri))
     }
 
     fn clock(&self) -> Instant {

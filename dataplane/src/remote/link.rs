@@ -33,6 +33,8 @@ pub struct Link {
 pub(super) struct Session {
     pub id: Option<String>,
     pub revision: Cell<Option<Revision>>,
+    /// Once it has, a refusal of its stream means that the session is lost.
+    pub has_streamed: Cell<bool>,
     /// Where the HTTP+SSE transport posts.
     pub endpoint: Option<Rc<str>>,
 }

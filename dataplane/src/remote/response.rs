@@ -13,7 +13,6 @@ use crate::http::{Chunked, Extent, Refusal, ReplyHead};
 use crate::worker::Worker;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
-const MAX_INTERIM_RESPONSES: usize = 8;
 
 pub struct Response {
     pub head: ReplyHead,
@@ -32,9 +31,9 @@ impl Response {
         origin: Rc<Origin>,
         wants_session: bool,
     ) -> Result<Self, Failure> {
-        let (connection, mut interim) = (&mut pooled.connection, 0);
+        let connection = &mut pooled.connection;
         loop {
-            let known = connection.input.len();
+            let mut known = connection.input.len();
             if !connection.read().await.map_err(lost)? {
                 return Err(unavailable(
                     "closed the connection before it answered",
@@ -42,13 +41,12 @@ impl Response {
                 ));
             }
             // Parsing again for every byte that drips in would be quadratic.
-            while (known == 0
-                || connection.input.get(known..).is_none_or(|new| new.contains(&b'\n')))
+            while (known == 0 || connection.input[known..].contains(&b'\n'))
                 && let Some(head) =
                     ReplyHead::parse(&connection.input, wants_session).map_err(bad_reply)?
             {
                 connection.input.drain(..head.size);
-                if head.status >= 200 || interim == MAX_INTERIM_RESPONSES {
+                if head.status >= 200 {
                     let chunked = Chunked::new(usize::MAX);
                     return Ok(Self {
                         head,
@@ -59,7 +57,8 @@ impl Response {
                         decoded: 0,
                     });
                 }
-                interim += 1;
+                // It was an interim response. The call's timeout bounds how many can come.
+                known = 0;
             }
             if connection.input.len() > MAX_HEAD_BYTES {
                 return Err(bad_reply(format!("sent more than {MAX_HEAD_BYTES} bytes of headers")));

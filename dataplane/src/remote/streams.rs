@@ -162,18 +162,20 @@ impl Link {
     }
 
     async fn listen(self: Rc<Self>, session: Rc<Session>) {
-        let (mut decoder, mut pause, mut has_worked) = (Decoder::default(), Duration::ZERO, false);
+        let (mut decoder, mut pause) = (Decoder::default(), Duration::ZERO);
         loop {
             let began = Instant::now();
             match self.get(Some(&session), &mut decoder).await {
                 Ok(mut response) => {
-                    if std::mem::replace(&mut has_worked, true) {
+                    if session.has_streamed.replace(true) {
                         // Changes in between may have gone unheard.
                         self.instance.mux.borrow_mut().clear_cache();
                     }
                     let _ = self.pump(&mut response, &mut decoder, None).await;
                 }
-                Err(Unopened::Status(400 | 404)) if has_worked => return self.renew(&session),
+                Err(Unopened::Status(400 | 404)) if session.has_streamed.get() => {
+                    return self.renew(&session);
+                }
                 // The server may not have noticed yet that the last one is closed.
                 Err(Unopened::Status(409 | 429 | 500..) | Unopened::Failed(_)) => {}
                 Err(Unopened::Status(_)) => return self.lacks_stream.set(true),

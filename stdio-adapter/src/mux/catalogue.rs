@@ -15,6 +15,7 @@ use super::{Multiplexer, Outputs, Submission};
 
 /// Calls wait for it, so a list that is slow or endless is given up on.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
 const MAX_PAGES: usize = 1000;
 const MAX_BYTES: usize = 16 << 20;
 
@@ -31,6 +32,8 @@ enum State {
     Unknown,
     Loading(Load),
     Known,
+    /// It could not all be read, and is tried again after this time.
+    Partial(Instant),
 }
 
 #[derive(Clone, Copy)]
@@ -45,7 +48,7 @@ struct Load {
 
 impl Catalogue {
     pub fn is_known(&self) -> bool {
-        matches!(self.state, State::Known)
+        matches!(self.state, State::Known | State::Partial(_))
     }
 
     pub fn awaits(&self, number: u64) -> bool {
@@ -61,8 +64,13 @@ impl Catalogue {
     }
 
     pub fn expire(&mut self, now: Instant) {
-        if matches!(self.state, State::Loading(load) if load.deadline <= now) {
-            self.state = State::Known;
+        match self.state {
+            // The list is slow, so calls are not to wait for it often.
+            State::Loading(load) if load.deadline <= now => {
+                self.state = State::Partial(now + 30 * RETRY_PAUSE)
+            }
+            State::Partial(until) if until <= now => self.state = State::Unknown,
+            _ => {}
         }
     }
 }
@@ -99,16 +107,17 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         if page.is_none() {
             out.log(
                 LogSource::Gateway,
-                b"its tools could not be listed, so calls get no Mcp-Param checks",
+                b"its tools could not be listed, so calls get no Mcp-Param checks for now",
             );
         }
-        if let Some(cursor) = page.and_then(|page| page.next_cursor()) {
+        if let Some(cursor) = page.as_ref().and_then(|page| page.next_cursor()) {
             load.request = self.tell("tools/list", &json!({ "cursor": cursor }));
             self.catalogue.state = State::Loading(load);
             return;
         }
         // The calls that waited go first, or a server that always announces a change would get none.
-        self.catalogue.state = State::Known;
+        self.catalogue.state =
+            if page.is_some() { State::Known } else { State::Partial(self.now + RETRY_PAUSE) };
         self.send_backlog(out);
         if load.is_doubted {
             self.catalogue.doubt();

@@ -161,7 +161,8 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
                 // A legacy client that has set no level hears everything.
                 let set = self.sessions.by_id.get(&call.client.session).and_then(|own| own.level);
                 let logs = self.greeting().is_some_and(|greeting| greeting.offers_logging);
-                call.level = logs.then_some(set.unwrap_or(Level::DEBUG));
+                call.level = (logs && !matches!(call.method, Method::List(_)))
+                    .then_some(set.unwrap_or(Level::DEBUG));
                 let mut capabilities = call.client.hello.capabilities;
                 let mut params = String::new();
                 if let Some(story) = call.story() {

@@ -44,13 +44,21 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
                 if feature == Feature::Tools {
                     self.catalogue.doubt();
                 }
-                self.broadcast(message, |session| session.lists().has(feature), out);
+                self.broadcast(message, |session, _| session.lists().has(feature), out);
             }
             Kind::Notification(Method::ResourceUpdated) => {
                 // It may name a part of what was read, so the URI cannot narrow this.
                 self.cache.forget(|method| method == Method::ReadResource);
                 let uri = message.uri().unwrap_or_default();
-                self.broadcast(message, |session| session.subscriptions.contains(&*uri), out);
+                self.broadcast(
+                    message,
+                    |session, out| {
+                        session.subscriptions.contains(&*uri)
+                            || (session.subscribes_above(&uri)
+                                && out.may_read(session.client.caller, &uri))
+                    },
+                    out,
+                );
             }
             Kind::Notification(_) => self.unlabelled(message, about, out),
         }
@@ -174,11 +182,11 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
     }
 
     /// Sends a change once to each chosen session that can be reached.
-    fn broadcast(
+    fn broadcast<O: Outputs<A>>(
         &self,
         notice: &Message,
-        chosen: impl Fn(&Session<A>) -> bool,
-        out: &mut impl Outputs<A>,
+        chosen: impl Fn(&Session<A>, &O) -> bool,
+        out: &mut O,
     ) {
         if self.watches.is_repeat(notice) {
             return;
@@ -189,10 +197,9 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             .filter_map(|call| Some((call.client.session, *call.stream()?)))
             .collect();
         let plain = bridge::notification(notice, None);
-        for (id, session) in self.sessions.by_id.iter().filter(|(_, session)| chosen(session)) {
-            let Some(address) = session.listener.or_else(|| calls.get(id).copied()) else {
-                continue;
-            };
+        for (id, session) in &self.sessions.by_id {
+            let address = session.listener.or_else(|| calls.get(id).copied());
+            let Some(address) = address.filter(|_| chosen(session, out)) else { continue };
             let own = session
                 .subscription
                 .as_ref()

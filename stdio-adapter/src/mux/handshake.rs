@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use toolquay_config::Isolation;
-use toolquay_config::link::Caller;
 use toolquay_protocol::{
     ClientCapabilities, Code, Era, Greeting, Hello, Id, Kind, Message, Revision, Splice,
     initialize_params, render,
@@ -56,11 +55,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             Isolation::Session => (own, client.era()),
             // Roots are set for a whole process.
             Isolation::Caller => (own.without_roots(), client.era()),
-            // Only a stateless server says which call each question is for. A trial asks none,
-            // and would not outlast a server that `server/discover` crashes.
-            Isolation::Shared if client.caller == Caller::Gateway => {
-                (Default::default(), Era::Legacy)
-            }
+            // Only a stateless server says which call each question is for.
             Isolation::Shared => (Default::default(), Era::Modern),
         };
         Founder { capabilities, era }

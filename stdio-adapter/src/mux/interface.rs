@@ -10,7 +10,7 @@ use toolquay_protocol::mirror::Param;
 use toolquay_protocol::{Code, Era, Hello, Message, Splice};
 
 use super::ListFilter;
-use crate::memory::{Allotment, Budget};
+use crate::memory::Budget;
 
 const LEAST_ROOM_BYTES: usize = 64 << 20;
 
@@ -25,8 +25,11 @@ pub struct Profile {
     /// Seals a server's `requestState`.
     pub(super) secret: [u8; 16],
     pub(super) cache: Budget,
-    buffers: Budget,
-    room_bytes: usize,
+    pub(super) buffers: Budget,
+    /// The results of tasks stay for hours, so they have room apart from what calls need.
+    pub(super) outcomes: Budget,
+    /// What one instance may take of `buffers`, and of `outcomes`.
+    pub(super) room_bytes: usize,
     /// Remote sessions share connections, so a reply that strays must match no other's call.
     pub(super) last_id: Cell<u64>,
     /// Once one instance has shown it, the others need not find out.
@@ -37,6 +40,7 @@ impl Profile {
     /// The budgets are the worker's.
     pub fn new(route: &Route, secret: [u8; 16], limits: &Limits, budgets: [&Budget; 2]) -> Self {
         let [buffers, cache] = budgets.map(Budget::clone);
+        let room_bytes = LEAST_ROOM_BYTES.max(limits.request_bytes).max(limits.message_bytes);
         Self {
             name: route.name.clone(),
             isolation: route.policy.isolation,
@@ -46,14 +50,11 @@ impl Profile {
             secret,
             cache,
             buffers,
-            room_bytes: LEAST_ROOM_BYTES.max(limits.request_bytes).max(limits.message_bytes),
+            outcomes: Budget::new(4 * room_bytes, 0),
+            room_bytes,
             last_id: Cell::new(0),
             lacks_discover: Cell::new(false),
         }
-    }
-
-    pub(super) fn allot_room(&self) -> Allotment {
-        Allotment::new(self.room_bytes, &self.buffers)
     }
 }
 
@@ -157,6 +158,7 @@ pub trait Outputs<A> {
     fn broken(&mut self, cause: Option<&str>);
     /// What must be taken out of a list before `caller` sees it.
     fn list_filter(&self, caller: Caller, listing: Listing) -> Option<ListFilter>;
+    fn may_read(&self, caller: Caller, uri: &str) -> bool;
     /// The exact time. The one that each step is given may be coarse.
     fn clock(&self) -> Instant;
     /// The time of day, as RFC 3339.

@@ -9,6 +9,8 @@ use super::calls::Stage;
 use super::handshake::Attempt;
 use super::{Client, Multiplexer, Outputs, Served, Submission};
 
+const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
+
 pub(super) enum Phase {
     Asleep,
     Starting,
@@ -68,6 +70,12 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         // Some legacy servers die of a method that they do not know.
         if matches!(&self.phase, Phase::Greeting(attempt) if attempt.era == Era::Modern) {
             self.profile.lacks_discover.set(true);
+            // That may be the gateway's doing, so even a trial waits for the next start.
+            for call in self.calls.values_mut() {
+                if let Stage::Waiting(patience) = &mut call.stage {
+                    *patience = FIRST_BACK_OFF.max(*patience);
+                }
+            }
         }
         self.give_up(None, out);
     }

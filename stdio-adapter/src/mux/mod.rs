@@ -100,7 +100,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             parked: HashMap::default(),
             withdrawn: HashMap::default(),
             questions: BTreeMap::new(),
-            room: profile.allot_room(),
+            room: Allotment::new(profile.room_bytes, &profile.buffers),
             cache: Cache::new(&profile),
             catalogue: Catalogue::default(),
             watches: Watches::default(),

@@ -4,7 +4,7 @@ use toolquay_config::Isolation;
 use toolquay_config::link::Caller;
 use toolquay_protocol::Era;
 
-use super::calls::{Call, Stage};
+use super::calls::{Call, Stage, Waiter};
 use super::{Client, Multiplexer, SessionId};
 
 /// Whose work a process has done, and so who may hear what it says unasked.
@@ -41,12 +41,15 @@ pub(super) enum Owner<'a, A> {
 impl<A: Copy + PartialEq> Multiplexer<A> {
     #[inline]
     pub(super) fn note_served(&mut self, client: &Client) {
-        // With neither a key nor a session, any two requests may be from strangers.
-        let is_crowd = client.caller == Caller::Anonymous
+        let served = if self.is_in_crowd(client) { Served::Several } else { Served::only(client) };
+        self.served = self.served.and(served);
+    }
+
+    /// With neither a key nor a session, any two requests may be from strangers.
+    fn is_in_crowd(&self, client: &Client) -> bool {
+        client.caller == Caller::Anonymous
             && client.era() == Era::Modern
-            && self.profile.isolation == Isolation::Shared;
-        self.served =
-            self.served.and(if is_crowd { Served::Several } else { Served::only(client) });
+            && self.profile.isolation == Isolation::Shared
     }
 
     /// `about` is the call that the transport names. `may_own` rules out calls that the message
@@ -65,7 +68,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         let sent = self.calls.iter().filter(|(_, call)| call.stage == Stage::Sent && may_own(call));
         // A call that is parked, or has become a task, yields to one that a client is waiting on.
         let is_attended = sent.clone().any(|(_, call)| call.asker().is_some());
-        let rivals = sent.filter(|(_, call)| call.asker().is_some() == is_attended);
+        let rivals = sent.clone().filter(|(_, call)| call.asker().is_some() == is_attended);
         let best = rivals.clone().max_by_key(|(number, call)| (call.stream().is_some(), **number));
         let Some((number, call)) = best else { return Owner::Nobody };
 
@@ -76,11 +79,13 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         let is_only_caller = self.served == Served::Nobody
             || self.served == Served::only(client)
             || (client.caller == Caller::Anonymous && self.era() == Some(Era::Modern));
-        let mut at_work =
-            rivals.clone().map(|(_, call)| &call.client.session).chain(self.withdrawn.keys());
+        // What a task says names the task, so it is no rival of another session's call.
+        let parked = sent.filter(|(_, call)| matches!(call.waiter, Waiter::Parked(_)));
+        let at_work = rivals.clone().chain(parked).map(|(_, call)| &call.client.session);
         // Each stateless request may be from another of its caller's clients.
-        let is_only_client = at_work.all(|session| *session == client.session)
-            && (client.era() == Era::Legacy || !is_attended || rivals.count() == 1);
+        let is_only_client = at_work.chain(self.withdrawn.keys()).all(|own| *own == client.session)
+            && (client.era() == Era::Legacy || !is_attended || rivals.count() == 1)
+            && (!self.is_in_crowd(client) || self.withdrawn.is_empty());
         if is_only_caller && is_only_client { Owner::Call(*number, call) } else { Owner::Unknown }
     }
 }

@@ -6,7 +6,7 @@ use std::mem;
 use toolquay_config::link::LogSource;
 use toolquay_protocol::bridge::{self, ResultType};
 use toolquay_protocol::list::Listing;
-use toolquay_protocol::task::Task;
+use toolquay_protocol::task::{self, Task};
 use toolquay_protocol::{ClientCapabilities, Code, Era, Kind, Message, Method, Splice, input};
 
 use super::calls::{Call, Stage, Waiter};
@@ -112,7 +112,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
                 if has_tasks
                     && call.method == Method::CallTool
                     && !story.is_some_and(|story| story.allows_task)
-                    && reply.is_error(Code::MissingCapability) =>
+                    && task::is_demanded_by(reply) =>
             {
                 call.story_mut().allows_task = true;
                 return self.reissue(call);

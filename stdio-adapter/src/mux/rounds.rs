@@ -208,7 +208,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
     pub(super) fn pursue(&mut self, number: u64, call: &mut Call<A>, era: Era) -> Stage {
         let (capabilities, task) =
             (call.client.hello.capabilities, Value::from(call.pursued_task()));
-        let answers = input::retry(&mem::take(&mut call.story_mut().round).responses, None);
+        let answers = input::retry(&call.story_mut().round.responses, None);
         let (method, params) = match era {
             // It returns when the task ends, and carries the task's questions until then.
             Era::Legacy => ("tasks/result", json!({ "taskId": task }).to_string()),
@@ -232,7 +232,8 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         if self.spoken == Era::Legacy || reply.kind() == Kind::Error {
             return self.conclude(number, call, reply, out);
         }
-        // The reply to `tasks/update` is empty.
+        // Answers are kept until now, in case their request is lost. Its reply is empty.
+        call.story_mut().round = Round::default();
         let Some(report) = Task::reported_in(reply) else {
             return self.ask_for(Vec::new(), (number, call), Duration::ZERO, out);
         };

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use serde_json::json;
+use toolquay_config::Isolation;
 use toolquay_config::link::Caller;
 use toolquay_protocol::listen::{self, Lists};
 use toolquay_protocol::{Code, Era, Id, Level, RpcError, Splice};
@@ -190,14 +191,19 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         Ok(())
     }
 
-    /// Ends a session: its stream closes and its calls fail with `error`. A key's tasks go on.
+    /// Ends a session: its stream closes and its calls fail with `error`. Its tasks go on
+    /// if another session of its caller can reach them.
     pub fn end_session(&mut self, id: SessionId, error: &RpcError, out: &mut impl Outputs<A>) {
-        let ended = self.withdraw(|_, call| {
-            let lives_on =
-                matches!((&call.waiter, call.client.caller), (Waiter::Task(_), Caller::Key(_)));
-            call.client.session == id && !lives_on
+        let is_alone = self.profile.isolation == Isolation::Session;
+        let loses_tasks = |client: &Client| {
+            client.session == id && (is_alone || client.caller == Caller::Anonymous)
+        };
+        let ended = self.withdraw(|_, call| match call.waiter {
+            Waiter::Task(_) => loses_tasks(&call.client),
+            _ => call.client.session == id,
         });
         ended.iter().for_each(|call| self.fail_with(call, error, out));
+        self.tasks.forget(loses_tasks);
         self.forget(&HashSet::from_iter([id]), out);
         self.catch_up(out);
     }
@@ -212,6 +218,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         for call in self.withdraw(|_, call| chosen(call.client.caller)) {
             self.fail_with(&call, error, out);
         }
+        self.tasks.forget(|client| chosen(client.caller));
         let sessions = self.sessions.by_id.iter();
         let ended: HashSet<_> =
             sessions.filter(|(_, own)| chosen(own.client.caller)).map(|(id, _)| *id).collect();
@@ -241,8 +248,18 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
 
     /// Most clients never end their sessions, so the caller's forgotten ones give way to a new
     /// subscription.
-    pub(super) fn make_room_to_subscribe(&mut self, caller: Caller, out: &mut impl Outputs<A>) {
-        if self.sessions.subscriptions.get(&caller) >= Some(&MAX_SUBSCRIPTIONS) {
+    pub(super) fn make_room_to_subscribe(
+        &mut self,
+        caller: Caller,
+        wanted: usize,
+        out: &mut impl Outputs<A>,
+    ) {
+        if self
+            .sessions
+            .subscriptions
+            .get(&caller)
+            .is_some_and(|held| held + wanted > MAX_SUBSCRIPTIONS)
+        {
             let newest = self.sessions.by_id.values().map(|session| session.last_seen).max();
             let is_stale = |session: &Session<A>| {
                 !session.subscriptions.is_empty() && Some(session.last_seen) < newest
@@ -336,6 +353,16 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
 impl<A> Session<A> {
     fn is_blank(&self) -> bool {
         self.level.is_none() && self.subscriptions.is_empty()
+    }
+
+    /// Whether it subscribes to something that `uri` is a part of.
+    pub fn subscribes_above(&self, uri: &str) -> bool {
+        let ends =
+            uri.match_indices(['/', '#', '?']).map(|(at, _)| at).filter(|at| *at < MAX_URI_BYTES);
+        !self.subscriptions.is_empty()
+            && ends
+                .flat_map(|at| [&uri[..at], &uri[..=at]])
+                .any(|whole| self.subscriptions.contains(whole))
     }
 
     /// The lists whose changes it hears of.

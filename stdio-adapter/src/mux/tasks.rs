@@ -49,7 +49,10 @@ impl Record {
 
 impl Tasks {
     pub fn new(profile: &Profile) -> Self {
-        Self { records: HashMap::default(), room: profile.allot_room() }
+        Self {
+            records: HashMap::default(),
+            room: Allotment::new(profile.room_bytes, &profile.outcomes),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -59,6 +62,11 @@ impl Tasks {
     pub fn expire(&mut self, now: Instant) {
         self.records
             .retain(|_, record| record.outcome.as_ref().is_none_or(|(_, until)| now < *until));
+    }
+
+    /// Drops the tasks that the chosen clients started.
+    pub fn forget(&mut self, chosen: impl Fn(&Client) -> bool) {
+        self.records.retain(|_, record| !chosen(&record.client));
     }
 
     pub fn is_owned_by(&self, client: &Client, id: &str) -> bool {
@@ -87,6 +95,10 @@ fn key(client: &Client, id: &str) -> Key {
 }
 
 impl<A: Copy + PartialEq> Multiplexer<A> {
+    pub fn has_task(&self, client: &Client, id: &str) -> bool {
+        self.tasks.is_owned_by(client, id)
+    }
+
     /// Answers a call with a task, and makes that its waiter. `made` is the server's own task.
     pub(super) fn announce_task(
         &mut self,

@@ -117,8 +117,8 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
                 vec![uri.into_owned()]
             }
         };
+        self.make_room_to_subscribe(client.caller, uris.len(), out);
         for uri in uris {
-            self.make_room_to_subscribe(client.caller, out);
             self.sessions.subscribe(client.session, &uri)?;
             self.note_served(&client);
             // The server may have changed its mind.

@@ -67,6 +67,10 @@ impl<T: Audience> Outputs<usize> for Host<T> {
         None
     }
 
+    fn may_read(&self, _: Caller, _: &str) -> bool {
+        true
+    }
+
     fn clock(&self) -> Instant {
         Instant::now()
     }
