@@ -64,6 +64,9 @@ struct LimitArgs {
     /// How long a client may take over its headers, or stall in a body or a reply
     #[arg(long, help_heading = "Limits", value_name = "N", default_value_t = Limits::DEFAULT.client_timeout.as_secs(), value_parser = clap::value_parser!(u64).range(1..=86_400))]
     client_timeout_seconds: u64,
+    /// How long a session may go with no request and no stream
+    #[arg(long, help_heading = "Limits", value_name = "N", default_value_t = Limits::DEFAULT.session_lifetime.as_secs(), value_parser = clap::value_parser!(u64).range(1..=365 * 86_400))]
+    session_seconds: u64,
 }
 
 fn positive() -> RangedU64ValueParser<usize> {
@@ -129,6 +132,7 @@ impl Args {
             buffer_bytes: given.max_buffer_bytes,
             cache_bytes: given.max_cache_bytes,
             client_timeout: Duration::from_secs(given.client_timeout_seconds),
+            session_lifetime: Duration::from_secs(given.session_seconds),
         };
         let (link, data_end) = link::in_process();
         let options = Options { workers, hosts: self.hosts(), limits };

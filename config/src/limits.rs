@@ -18,6 +18,8 @@ pub struct Limits {
     pub cache_bytes: usize,
     /// How long a client may take over a request's headers, or stall in a body or a reply.
     pub client_timeout: Duration,
+    /// How long a session may go with no request and no stream.
+    pub session_lifetime: Duration,
 }
 
 impl Limits {
@@ -30,5 +32,6 @@ impl Limits {
         buffer_bytes: 1 << 30,
         cache_bytes: 128 << 20,
         client_timeout: Duration::from_secs(20),
+        session_lifetime: Duration::from_secs(7 * 24 * 3600),
     };
 }

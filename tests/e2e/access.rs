@@ -279,3 +279,15 @@ fn the_admin_port_takes_only_its_own_token() {
     }
     assert_eq!(gateway.client("fake", &token).hello(json!({})).status, 401);
 }
+
+#[test]
+fn a_silent_session_expires_unless_it_has_a_stream_open() {
+    let gateway =
+        Setup::args(&["--session-seconds", "3"]).start(json!({ "fake": fake(json!({})) }));
+    let (silent, listening) = (gateway.operator(), gateway.operator());
+    let _stream = listening.listen();
+    silent.result("resources/subscribe", json!({ "uri": "a://b" }));
+    listening.wait_for_line("resources/unsubscribe");
+    assert_has(silent.request("ping", json!({})).error(404), "send `initialize` again");
+    listening.assert_works();
+}

@@ -9,7 +9,6 @@ use toolquay_config::{Isolation, Route};
 use toolquay_protocol::{Code, Era, Kind, Method, RpcError, Splice};
 use toolquay_stdio_adapter::{Client, Event, Profile, Recipient, SessionId, Submission};
 
-use super::ended::EndedSessions;
 use super::instance::{Instance, Mux};
 use crate::http::{Refusal, Status};
 use crate::mail::{Action, Address, Call};
@@ -35,7 +34,6 @@ pub struct Hosted {
     server: Rc<Server>,
     common: Rc<Common>,
     instances: HashMap<Tenant, Rc<Instance>>,
-    ended: EndedSessions,
 }
 
 /// What the instances of one definition of a server share.
@@ -63,7 +61,7 @@ impl Common {
 impl Hosted {
     pub fn new(worker: &Worker, server: Rc<Server>) -> Self {
         let common = Common::new(worker, &server);
-        Self { server, common, instances: HashMap::default(), ended: EndedSessions::default() }
+        Self { server, common, instances: HashMap::default() }
     }
 
     pub fn route(&self) -> &Route {
@@ -73,7 +71,8 @@ impl Hosted {
     /// Serves by a new snapshot, in which any key's scopes may differ.
     pub fn adopt(&mut self, worker: &Worker, server: &Rc<Server>) {
         if server.route.definition != self.route().definition {
-            self.common = Common::new(worker, server);
+            let earlier = std::mem::replace(&mut self.common, Common::new(worker, server));
+            self.common.profile.succeed(&earlier.profile);
         }
         self.server = Rc::clone(server);
         self.instances.values().for_each(|instance| instance.mux.borrow_mut().clear_cache());
@@ -160,7 +159,6 @@ impl Hosted {
             Action::Disconnect => instance
                 .drive(worker, |mux, out| mux.disconnected(client.session, recipient.address, out)),
             Action::EndSession => {
-                self.ended.insert(client.session);
                 let error = RpcError::new(Code::NotFound, "the session was ended");
                 instance.drive(worker, |mux, out| mux.end_session(client.session, &error, out));
                 self.retire(worker, tenant, client.caller, &instance);
@@ -222,7 +220,7 @@ impl Hosted {
     ) -> Result<Rc<Instance>, Refusal> {
         // The key may have been revoked while the request was on its way here.
         worker.routes().still_admits(client.caller, &self.server.route)?;
-        if self.ended.contains(client.session) {
+        if self.common.profile.is_over(client.session, worker.now()) {
             return Err(Refusal::unknown_session());
         }
         if self.instances.len() >= self.server.route.policy.max_instances + MAX_SLEEPING {

@@ -1,6 +1,5 @@
 //! The home worker's half of a request: find the caller's instance and hand it the message.
 
-mod ended;
 mod hosted;
 mod instance;
 mod process;

@@ -77,7 +77,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         let own = self.sessions.by_id.get_mut(&session);
         match own.filter(|own| own.listener == Some(address)) {
             Some(own) if own.subscription.is_some() => drop(self.sessions.remove(session)),
-            Some(own) => own.listener = None,
+            Some(own) => (own.listener, own.last_seen) = (None, self.now),
             None => drop(self.withdraw(|_, call| {
                 let is_moot = call.client.era() == Era::Modern
                     || (call.stage == Stage::Awaiting && matches!(call.method, Method::Task(_)));

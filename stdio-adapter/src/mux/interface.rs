@@ -1,6 +1,6 @@
 //! What goes into a multiplexer, and what comes out.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use toolquay_config::link::{Caller, LogSource};
@@ -10,6 +10,7 @@ use toolquay_protocol::mirror::Param;
 use toolquay_protocol::{Code, Era, Hello, Message, Splice};
 
 use super::ListFilter;
+use super::ledger::Ledger;
 use crate::memory::Budget;
 
 const LEAST_ROOM_BYTES: usize = 64 << 20;
@@ -20,6 +21,9 @@ pub struct Profile {
     pub(super) isolation: Isolation,
     pub(super) timeout: Duration,
     pub(super) cache_lifetime: Duration,
+    /// How long a session may be silent.
+    pub(super) session_lifetime: Duration,
+    pub(super) ledger: RefCell<Ledger>,
     /// Each message travels by itself, so one can fail alone.
     pub(super) is_remote: bool,
     /// Seals a server's `requestState`.
@@ -37,6 +41,16 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// Whether a session has been ended, or has expired.
+    pub fn is_over(&self, session: SessionId, now: Instant) -> bool {
+        self.ledger.borrow().is_over(session, now)
+    }
+
+    /// Takes on what the server's last definition knew of its sessions.
+    pub fn succeed(&self, earlier: &Self) {
+        self.ledger.swap(&earlier.ledger);
+    }
+
     /// The budgets are the worker's.
     pub fn new(route: &Route, secret: [u8; 16], limits: &Limits, budgets: [&Budget; 2]) -> Self {
         let [buffers, cache] = budgets.map(Budget::clone);
@@ -46,6 +60,8 @@ impl Profile {
             isolation: route.policy.isolation,
             timeout: route.policy.timeout,
             cache_lifetime: route.policy.cache,
+            session_lifetime: limits.session_lifetime,
+            ledger: RefCell::default(),
             is_remote: route.remote.is_some(),
             secret,
             cache,

@@ -12,6 +12,7 @@ mod from_client;
 mod from_server;
 mod handshake;
 mod interface;
+mod ledger;
 mod lifecycle;
 mod owner;
 mod parking;

@@ -25,9 +25,8 @@ const MAX_SUBSCRIPTIONS: usize = 4096;
 /// Keyless clients are all one caller.
 const MAX_SUBSCRIPTIONS_OF_SESSION: usize = 1024;
 const MAX_URI_BYTES: usize = 4096;
-/// How long a silent session is remembered, if it has set nothing and if it has.
+/// How long a silent session that has set nothing stays with its instance.
 const BLANK_LIFETIME: Duration = Duration::from_secs(30);
-const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) struct Session<A> {
     pub client: Client,
@@ -188,6 +187,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             last_seen: now,
         };
         self.sessions.by_id.insert(client.session, session);
+        self.profile.ledger.borrow_mut().note_return(client.session);
         Ok(())
     }
 
@@ -204,6 +204,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         });
         ended.iter().for_each(|call| self.fail_with(call, error, out));
         self.tasks.forget(loses_tasks);
+        self.profile.ledger.borrow_mut().note_end(id, self.now);
         self.forget(&HashSet::from_iter([id]), out);
         self.catch_up(out);
     }
@@ -241,8 +242,10 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
 
     pub(super) fn expire_sessions(&mut self, out: &mut impl Outputs<A>) {
         let now = self.now;
-        let lifetime =
-            |session: &Session<A>| if session.is_blank() { BLANK_LIFETIME } else { LIFETIME };
+        let longest = self.profile.session_lifetime;
+        let lifetime = |session: &Session<A>| {
+            if session.is_blank() { longest.min(BLANK_LIFETIME) } else { longest }
+        };
         self.forget_idle(|session| session.last_seen + lifetime(session) <= now, out);
     }
 
@@ -298,6 +301,14 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         if !idle.is_empty() {
             for call in self.calls.values() {
                 idle.remove(&call.client.session);
+            }
+            for own in idle
+                .iter()
+                .filter_map(|id| self.sessions.by_id.get(id))
+                .filter(|own| own.client.era() == Era::Legacy)
+            {
+                let expiry = own.last_seen + self.profile.session_lifetime;
+                self.profile.ledger.borrow_mut().note_silence(own.client.session, expiry);
             }
             self.forget(&idle, out);
         }
