@@ -6,17 +6,20 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 use toolquay_config::link::{self, LogLine};
 use toolquay_config::{
     Access, Auth, Digest, HostPolicy, Limits, Policy, Remote, Route, Snapshot, random_bytes,
 };
 use toolquay_controlplane::printable;
-use toolquay_dataplane::Options;
+use toolquay_dataplane::{Input, Options};
 use toolquay_protocol::{Code, RpcError, render};
 use toolquay_stdio_adapter::{Line, Lines};
 
 /// The client and the server have timeouts of their own.
 const TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+const LAST_WRITES: Duration = Duration::from_secs(10);
 const QUEUED_MESSAGES: usize = 16;
 const READ_BYTES: usize = 64 << 10;
 
@@ -46,22 +49,26 @@ pub fn run(args: Args) -> Result<()> {
     });
     let ((to_server, input), (output, to_client)) =
         (flume::bounded(QUEUED_MESSAGES), flume::bounded::<Vec<u8>>(QUEUED_MESSAGES));
-    let refusals = output.clone();
-    thread::spawn(move || read_lines(limits.request_bytes, &to_server, &refusals));
-    let writer = thread::spawn(move || {
+    let (refusals, on_signal, on_failure) = (output.clone(), to_server.clone(), to_server.clone());
+    thread::spawn(move || {
+        read_lines(limits.request_bytes, &to_server, &refusals);
+        to_server.send(Input::End)
+    });
+    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
+    thread::spawn(move || signals.forever().try_for_each(|_| on_signal.send(Input::Stop)));
+    let (finished, outcome) = flume::bounded(1);
+    thread::spawn(move || {
         // An empty batch says that all has been sent.
-        to_client
-            .iter()
-            .take_while(|lines| !lines.is_empty())
-            .try_for_each(|lines| io::stdout().write_all(&lines))
+        let mut batches = to_client.into_iter().take_while(|lines| !lines.is_empty());
+        let _ = finished.send(batches.try_for_each(|lines| io::stdout().write_all(&lines)));
+        drop(batches);
+        on_failure.send(Input::Stop)
     });
     toolquay_dataplane::serve_one_client(&snapshot, options, data, (input, output.clone()))?;
-    let _ = output.send(Vec::new());
-    match writer.join().map_err(|_| anyhow!("cannot write to stdout"))? {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(error).context("cannot write to stdout")
-        }
-        _ => Ok(()),
+    let _ = output.send_timeout(Vec::new(), LAST_WRITES);
+    match outcome.recv_timeout(LAST_WRITES) {
+        Ok(Err(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("nothing is reading stdout")?.context("cannot write to stdout"),
     }
 }
 
@@ -103,7 +110,7 @@ impl Args {
 /// Returns at the end of stdin.
 fn read_lines(
     limit: usize,
-    to_server: &flume::Sender<Vec<u8>>,
+    to_server: &flume::Sender<Input>,
     to_client: &flume::Sender<Vec<u8>>,
 ) -> Option<()> {
     let (mut lines, mut piece) = (Lines::new(READ_BYTES, limit), vec![0; READ_BYTES]);
@@ -118,7 +125,7 @@ fn read_lines(
         while let Some(line) = lines.next_line() {
             match line {
                 Line::Whole(blank) if blank.trim_ascii().is_empty() => {}
-                Line::Whole(line) => to_server.send(line.into_owned()).ok()?,
+                Line::Whole(line) => to_server.send(Input::Line(line.into_owned())).ok()?,
                 Line::TooLong(outline) => {
                     let error = RpcError::new(
                         Code::InvalidRequest,

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use toolquay_protocol::Era;
 
 use crate::{Remote, ServerName};
 
@@ -62,6 +63,8 @@ pub enum Isolation {
 pub struct Policy {
     pub auth: Auth,
     pub isolation: Isolation,
+    /// The era in which to address a server that speaks both. `None` leaves that to the gateway.
+    pub era: Option<Era>,
     /// How long a call may go without a reply or a progress notification.
     pub timeout: Duration,
     /// How long an unused instance keeps running; `None` is for ever.
@@ -79,6 +82,7 @@ impl Default for Policy {
         Self {
             auth: Auth::Required,
             isolation: Isolation::Caller,
+            era: None,
             timeout: Duration::from_secs(300),
             idle: Some(Duration::from_secs(3600)),
             cache: Duration::from_secs(30),

@@ -16,5 +16,6 @@ mod routes;
 mod runtime;
 mod worker;
 
+pub use front::Input;
 pub use plane::{Options, serve_one_client, start};
 pub use runtime::Driver;

@@ -78,7 +78,7 @@ pub fn serve_one_client(
     snapshot: &Snapshot,
     options: Options,
     link: DataEnd,
-    (input, output): (flume::Receiver<Vec<u8>>, flume::Sender<Vec<u8>>),
+    (input, output): (flume::Receiver<front::Input>, flume::Sender<Vec<u8>>),
 ) -> io::Result<()> {
     let (inboxes, mut receivers) = Inboxes::new(1);
     Runtime::new(&Helpers::new(1))?.0.block_on(async {

@@ -23,7 +23,7 @@ use crate::runtime;
 /// Deadlines are checked this often, so that no request needs a timer or a look at the clock.
 const TICK: Duration = Duration::from_millis(250);
 const CROWDED_PAUSE: Duration = Duration::from_millis(1);
-const DRAIN_POLL: Duration = Duration::from_millis(10);
+const LAST_EVENTS: Duration = Duration::from_millis(10);
 
 pub struct Worker {
     pub index: usize,
@@ -180,17 +180,15 @@ impl Worker {
     async fn stop_instances(self: Rc<Self>, _done: Arc<WhenAllDone>) {
         self.home.stop_all(&self);
         // The calls that have just failed still have to hear of it.
-        runtime::sleep(DRAIN_POLL).await;
+        runtime::sleep(LAST_EVENTS).await;
         self.wait_for_exchanges(TICK).await;
     }
 
     async fn wait_for_exchanges(&self, limit: Duration) {
-        let began = Instant::now();
-        while (self.slots.close_idle_and_count_rest() > 0 || !self.home.is_quiet())
-            && began.elapsed() < limit
-        {
-            runtime::sleep(DRAIN_POLL).await;
-        }
+        runtime::wait_until(limit, || {
+            self.slots.close_idle_and_count_rest() == 0 && self.home.is_quiet()
+        })
+        .await;
     }
 }
 

@@ -1,10 +1,11 @@
 //! The revisions of MCP.
 
+use serde::Serialize;
 use serde_json::json;
 
 use crate::{Code, RpcError};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub enum Era {
     /// Up to 2025-11-25: a handshake, sessions, and servers that send requests.
     Legacy,

@@ -130,3 +130,15 @@ fn with_the_cache_off_or_full_every_list_is_fetched() {
         assert_eq!(session.count("tools/list"), 2);
     }
 }
+
+#[test]
+fn a_gap_in_a_modern_servers_notifications_counts_as_a_change() {
+    let gateway = Gateway::with_fake(json!({ "env": { "ERA": "modern" } }));
+    let session = gateway.caller(&["a"]);
+    let mut stream = session.listen();
+    tools(&session);
+    session.value("endSubscription", json!({}));
+    tools(&session);
+    assert_eq!(session.count("tools/list"), 2);
+    assert_eq!(stream.event().unwrap()["method"], "notifications/tools/list_changed");
+}

@@ -87,10 +87,10 @@ fn keys_revocations_and_sessions_survive_a_crash_and_an_unchanged_server_is_not_
     let revoked = gateway.create_key(&["revoked"]);
     gateway.json(&["key", "revoke", "revoked"]);
     let keys = gateway.json(&["key", "list"]);
-    eventually("it is tried", || gateway.stderr().contains("fake: 26 tools"));
+    eventually("it is tried", || gateway.stderr().contains("fake: 27 tools"));
 
     gateway.restart(Signal::KILL);
-    eventually("its count is shown", || gateway.stderr().contains("fake: 26 tools"));
+    eventually("its count is shown", || gateway.stderr().contains("fake: 27 tools"));
     assert_eq!(gateway.json(&["logs", "fake"]), json!([]));
     assert!(gateway.welcome["key_file"].is_null());
     assert_eq!(gateway.json(&["key", "list"]), keys);

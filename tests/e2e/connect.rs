@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::support::{Gateway, assert_has, call_body, eventually, toolquay};
@@ -61,4 +62,23 @@ fn a_stateless_clients_cancellation_reaches_the_server() {
     writeln!(child.stdin.as_mut().unwrap(), "{cancel}").unwrap();
     watcher.wait_for_line("notifications/cancelled");
     assert_eq!(converse(child, ""), [] as [Value; 0]);
+}
+
+#[test]
+fn a_signal_or_a_closed_stdout_ends_the_session() {
+    let gateway = Gateway::with_fake(json!({ "isolation": "session" }));
+    for is_signalled in [true, false] {
+        let mut child = connect(&gateway, &gateway.key);
+        let mut stdin = child.stdin.take().unwrap();
+        writeln!(stdin, "{HELLO}\n{}", call_body("hold", json!({}))).unwrap();
+        assert_eq!(BufReader::new(child.stdout.as_mut().unwrap()).lines().take(2).count(), 2);
+        if is_signalled {
+            kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+        } else {
+            child.stdout = None;
+            writeln!(stdin, "{}", call_body("echo", json!({}))).unwrap();
+        }
+        assert!(child.wait().unwrap().success());
+        gateway.wait_until_idle("fake");
+    }
 }

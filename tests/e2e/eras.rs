@@ -24,7 +24,7 @@ fn a_server_of_both_eras_is_addressed_in_its_first_clients() {
 
 #[test]
 fn a_legacy_server_that_ignores_discovery_or_dies_of_it_is_served_and_not_asked_again() {
-    for manner in ["ignore", "die"] {
+    for manner in ["ignore", "die", "die-later"] {
         let gateway = Gateway::with_fake(json!({ "env": { "DISCOVER": manner } }));
         let client =
             |name| gateway.client("fake", &gateway.create_key(&[name])).stateless(json!({}));
@@ -147,4 +147,13 @@ fn a_shared_server_is_tried_as_stateless_first_even_if_that_kills_it() {
     );
     assert_eq!(gateway.operator().count("initialize"), 0);
     gateway.wait_until_idle("frail");
+}
+
+#[test]
+fn the_operator_can_choose_the_era_of_a_server_of_both() {
+    let gateway = Gateway::with_fake(json!({ "env": { "ERA": "dual" }, "prefer_era": "legacy" }));
+    assert_eq!(
+        gateway.client("fake", &gateway.key).stateless(json!({})).count("server/discover"),
+        0
+    );
 }

@@ -157,3 +157,14 @@ fn a_client_that_gives_up_on_a_slow_start_frees_its_place() {
     drop(connection);
     eventually("its instance stops", || !has_instance());
 }
+
+#[test]
+fn a_process_that_has_served_only_lists_starts_afresh_for_a_client_that_offers_more() {
+    let gateway = Gateway::with_fake(json!({}));
+    let declared = |capabilities| {
+        gateway.client("fake", &gateway.key).initialize(capabilities).about()["hello"]["capabilities"].take()
+    };
+    gateway.operator().list("tools/list", "name");
+    assert_eq!(declared(json!({ "sampling": {} })), json!({ "sampling": {} }));
+    assert_eq!(declared(json!({ "sampling": {}, "elicitation": {} })), json!({ "sampling": {} }));
+}

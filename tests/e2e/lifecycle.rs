@@ -93,7 +93,7 @@ fn a_server_that_fails_to_start_does_not_stop_the_others() {
     for line in [
         "crashing: failed: exited with status 3\n  | no API key",
         "`no-such-command` was not found",
-        "fake: 26 tools",
+        "fake: 27 tools",
     ] {
         eventually(line, || gateway.stderr().contains(line));
     }

@@ -77,6 +77,11 @@ fn a_forgotten_session_is_renewed_unseen_with_its_subscriptions() {
         });
         calls.into_iter().for_each(|call| assert_eq!(call.response().value(), 1));
         assert_ne!(upstream_session(&session), before);
+        let since = session.received().rsplit("initialize\n").next().unwrap().to_owned();
+        assert!(
+            since.find("resources/subscribe").unwrap() < since.find("tools/call").unwrap(),
+            "{since}"
+        );
         eventually("it is subscribed again", || {
             session.count("resources/subscribe a://1") == 1 + round
         });

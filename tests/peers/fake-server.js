@@ -1,7 +1,7 @@
 // A fake stdio MCP server that misbehaves on request, in the ways that real ones do.
 // Environment: SILENT_MS delays the handshake; PAGED lists 54 long-winded tools in pages of 50;
-// ERA is `modern` or `dual` for a server of 2026-07-28; DISCOVER is `ignore` or `die`, for a
-// legacy one that does not answer what it does not know; LIST_MS delays lists and reads.
+// ERA is `modern` or `dual` for a server of 2026-07-28; DISCOVER is `ignore`, `die` or `die-later`,
+// for a legacy one that does not answer what it does not know; LIST_MS delays lists and reads.
 import { spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import fs from "node:fs";
@@ -83,6 +83,7 @@ const tools = {
     if (again) send({ id: "second", method: "elicitation/create", params: { message: "?" } });
     return again ? undefined : value("moved on");
   },
+  endSubscription: () => value(send({ id: subscription, result: { resultType: "complete" } })),
   insist: () => ({ resultType: "input_required", requestState: "again", inputRequests: { again: { method: "roots/list" } } }),
   refuse: ({ code, data }) => refuse(code, "refused", data),
   update: ({ uri }) => value(announce("resources/updated", { uri }) && "updated"),
@@ -142,7 +143,9 @@ const methods = {
   },
   "server/discover": async () => {
     if (process.env.DISCOVER === "die") process.exit(1);
-    if (process.env.DISCOVER === "ignore") return;
+    if (process.env.DISCOVER === "die-later") process.stdin.once("data", () => process.exit(1));
+    if (process.env.DISCOVER === "die-later") methods.initialize = () => {};
+    if (process.env.DISCOVER) return;
     if (!process.env.ERA) refuse(-32601, "unknown method");
     isModern = true;
     return { supportedVersions: ["2026-07-28"], capabilities: { ...capabilities, extensions } };

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use toolquay_protocol::Era;
+
 use super::env_file;
 use super::expand::Variables;
 use super::node::{Fault, Member};
@@ -139,6 +141,13 @@ impl Settings {
                     ("shared", Isolation::Shared),
                     ("session", Isolation::Session),
                 ])?);
+            }
+            "prefer_era" => {
+                policy.era = member.choice(&[
+                    ("auto", None),
+                    ("legacy", Some(Era::Legacy)),
+                    ("modern", Some(Era::Modern)),
+                ])?
             }
             "timeout_seconds" => policy.timeout = seconds(1)?,
             "idle_seconds" => policy.idle = Some(seconds(0)?).filter(|idle| !idle.is_zero()),

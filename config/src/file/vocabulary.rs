@@ -16,6 +16,7 @@ const SERVER_KEYS: &[&str] = &[
     "source",
     "auth",
     "isolation",
+    "prefer_era",
     "timeout_seconds",
     "idle_seconds",
     "cache_seconds",

@@ -21,5 +21,5 @@ mod wire;
 pub use self::connection::serve;
 pub use self::permit::Permitted;
 pub use self::slots::Slots;
-pub use self::stdio::serve_lines;
+pub use self::stdio::{Input, serve_lines};
 pub use self::trial::try_server;

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use slab::Slab;
 use toolquay_config::link::Caller;
@@ -18,7 +18,14 @@ use crate::worker::Worker;
 /// How long calls in flight get once the input has ended, and then the session's end.
 const LAST_CALLS: Duration = Duration::from_secs(30);
 const FAREWELL: Duration = Duration::from_secs(2);
-const POLL: Duration = Duration::from_millis(5);
+
+pub enum Input {
+    Line(Vec<u8>),
+    /// Calls in flight get time to finish.
+    End,
+    /// They get none.
+    Stop,
+}
 
 struct Peer {
     worker: Rc<Worker>,
@@ -34,7 +41,7 @@ struct Peer {
 pub async fn serve_lines(
     worker: Rc<Worker>,
     server: Rc<Server>,
-    input: flume::Receiver<Vec<u8>>,
+    input: flume::Receiver<Input>,
     output: flume::Sender<Vec<u8>>,
 ) {
     let visitor =
@@ -46,21 +53,20 @@ pub async fn serve_lines(
         cancellable: RefCell::default(),
         pending: Cell::new(0),
     });
-    while let Ok(line) = input.recv_async().await {
+    let must_stop = loop {
+        let line = match input.recv_async().await {
+            Ok(Input::Line(line)) => line,
+            Ok(Input::End) => break false,
+            Ok(Input::Stop) | Err(_) => break true,
+        };
         runtime::spawn(Rc::clone(&peer).take(line));
         // It has begun before the next line does.
         runtime::yield_now().await;
-    }
-    wait(LAST_CALLS, || peer.pending.get() == 0).await;
+    };
+    runtime::wait_until(LAST_CALLS, || peer.pending.get() == 0 || !input.is_empty() || must_stop)
+        .await;
     peer.worker.home.stop_all(&peer.worker);
-    wait(FAREWELL, || peer.pending.get() == 0 && peer.worker.home.is_quiet()).await;
-}
-
-async fn wait(limit: Duration, is_done: impl Fn() -> bool) {
-    let began = Instant::now();
-    while !is_done() && began.elapsed() < limit {
-        runtime::sleep(POLL).await;
-    }
+    runtime::wait_until(FAREWELL, || peer.pending.get() == 0 && peer.worker.home.is_quiet()).await;
 }
 
 impl Peer {

@@ -181,6 +181,9 @@ impl Hosted {
         if tenant.session.is_some() && message.kind() != Kind::Request(Method::Initialize) {
             instance.is_claimed.set(true);
         }
+        if instance.mux.borrow().is_outgrown_by(client) {
+            instance.sleep(worker, "was stopped");
+        }
         if instance.mux.borrow().is_asleep() && Mux::needs_process(message) {
             self.make_room(worker, tenant)?;
             instance.wake(worker);

@@ -2,16 +2,19 @@
 
 use std::borrow::Cow;
 use std::rc::Rc;
+use std::time::Duration;
 
 use toolquay_protocol::{Era, Kind, Message, Method, Revision, mirror};
 use toolquay_stdio_adapter::Reach;
 
 use super::errands::Errand;
-use super::link::{BRIEF, Link, write_header};
+use super::link::{BRIEF, Link, Session, write_header};
 use super::post::Post;
 use super::unavailable;
 use crate::buffers::{self, LARGE_BYTES, SMALL_BYTES};
 use crate::runtime;
+
+const RESTORING: Duration = Duration::from_secs(2);
 
 impl Link {
     /// Sees to it that some task will take the instance's lines.
@@ -28,7 +31,7 @@ impl Link {
         while !self.errands.is_closed() {
             self.instance.wait_for_outgoing().await;
             self.instance.drive(&self.worker, |mux, out| mux.take_outgoing(&mut batch, out));
-            let (mut start, mut last) = (0, None);
+            let (mut start, mut last, mut restoring) = (0, None, None);
             for end in memchr::memchr_iter(b'\n', &batch) {
                 last.take().into_iter().for_each(|post| self.post_apart(post));
                 let line = &batch[std::mem::replace(&mut start, end + 1)..end];
@@ -41,12 +44,25 @@ impl Link {
                         .ok()
                         .and_then(|own| self.prepare(&own)),
                 };
-                // A server may refuse whatever overtakes it.
-                if let Some(post) =
-                    last.take_if(|post| post.kind == Kind::Notification(Method::Initialized))
-                {
-                    let _ = Box::pin(runtime::within(BRIEF, self.deliver(post))).await;
-                    self.keep_listening();
+                match last.as_ref().map(|post| (post.kind, post.number)) {
+                    // A server may refuse whatever overtakes it.
+                    Some((Kind::Notification(Method::Initialized), _)) => {
+                        if let Some(post) = last.take() {
+                            let _ = Box::pin(runtime::within(BRIEF, self.deliver(post))).await;
+                        }
+                        self.keep_listening();
+                        restoring = Some(Vec::new());
+                    }
+                    Some((Kind::Request(Method::Subscribe | Method::SetLevel), number)) => {
+                        restoring.iter_mut().for_each(|numbers| numbers.extend(number));
+                    }
+                    _ => {
+                        if let Some(numbers) =
+                            restoring.take().filter(|numbers| !numbers.is_empty())
+                        {
+                            Box::pin(self.wait_until_restored(numbers)).await;
+                        }
+                    }
                 }
             }
             batch.clear();
@@ -64,6 +80,17 @@ impl Link {
             }
         }
         Errand::Courier
+    }
+
+    /// Holds a new session's first calls back until what they cause can be heard.
+    async fn wait_until_restored(&self, requests: Vec<u64>) {
+        let can_hear =
+            |session: &Rc<Session>| session.has_streamed.get() || session.endpoint.is_some();
+        let is_restored = || {
+            requests.iter().all(|number| !self.errands.is_running(Errand::Request(*number)))
+                && (self.lacks_stream.get() || self.session.borrow().as_ref().is_none_or(can_hear))
+        };
+        runtime::wait_until(RESTORING, is_restored).await;
     }
 
     fn errand_for(&self, post: &Post) -> Errand {

@@ -165,8 +165,13 @@ impl Link {
                 });
                 return Ok(());
             }
+            // Finding out a server's era and transport is bound to meet refusals.
+            _ if reach == Reach::Misunderstood
+                && matches!(post.kind, Kind::Request(Method::Initialize | Method::Discover)) => {}
             _ if !text.trim().is_empty() => {
-                self.instance.drive(&self.worker, |_, out| out.log(LogSource::Stdout, &body))
+                let line = format!("sent this with HTTP {status}: {}", text.trim());
+                self.instance
+                    .drive(&self.worker, |_, out| out.log(LogSource::Gateway, line.as_bytes()))
             }
             _ => {}
         }

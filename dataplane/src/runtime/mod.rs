@@ -3,7 +3,7 @@
 mod stream;
 
 use std::panic::AssertUnwindSafe;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use futures_util::FutureExt;
@@ -15,6 +15,7 @@ use monoio::{IoUringDriver, LegacyDriver, RuntimeBuilder};
 pub use self::stream::{Listener, Stream, StreamKind};
 
 const RING_ENTRIES: u32 = 1024;
+const POLL: Duration = Duration::from_millis(5);
 
 /// How workers wait for the kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -97,6 +98,14 @@ pub async fn yield_now() {
 /// Gives `work` up after `limit`, with whatever stream it was using.
 pub async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> io::Result<T> {
     monoio::time::timeout(limit, work).await.map_err(|_| io::ErrorKind::TimedOut.into())
+}
+
+/// Polls, so it is only for waits that are rare and short.
+pub async fn wait_until(limit: Duration, holds: impl Fn() -> bool) {
+    let began = Instant::now();
+    while !holds() && began.elapsed() < limit {
+        sleep(POLL).await;
+    }
 }
 
 /// Runs `work` on a helper thread.

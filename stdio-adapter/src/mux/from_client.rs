@@ -121,6 +121,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
                         .and_modify(|own| own.client = *client);
                 }
                 self.found(client);
+                self.watches.hasten();
                 return self.admit(client, (method, asker), request, out);
             }
         };

@@ -37,14 +37,10 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             }
             Kind::Notification(Method::Progress) => self.progress(message, out),
             Kind::Notification(Method::Cancelled) => self.server_cancelled(message, out),
-            Kind::Notification(Method::Acknowledged) => self.watch_acknowledged(message),
+            Kind::Notification(Method::Acknowledged) => self.watch_acknowledged(message, out),
             Kind::Notification(Method::TaskChanged(_)) => self.task_reported(message, out),
             Kind::Notification(Method::ListChanged(feature)) => {
-                self.cache.forget(|method| feature_of(method) == feature);
-                if feature == Feature::Tools {
-                    self.catalogue.doubt();
-                }
-                self.broadcast(message, |session, _| session.lists().has(feature), out);
+                self.list_changed(feature, message, out)
             }
             Kind::Notification(Method::ResourceUpdated) => {
                 // It may name a part of what was read, so the URI cannot narrow this.
@@ -155,6 +151,19 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
 
     pub(super) fn sent_call(&mut self, number: u64) -> Option<&mut Call<A>> {
         self.calls.get_mut(&number).filter(|call| call.stage == Stage::Sent)
+    }
+
+    pub(super) fn list_changed(
+        &mut self,
+        feature: Feature,
+        notice: &Message,
+        out: &mut impl Outputs<A>,
+    ) {
+        self.cache.forget(|method| feature_of(method) == feature);
+        if feature == Feature::Tools {
+            self.catalogue.doubt();
+        }
+        self.broadcast(notice, |session, _| session.lists().has(feature), out);
     }
 
     fn server_cancelled(&mut self, notice: &Message, out: &mut impl Outputs<A>) {

@@ -13,7 +13,7 @@ use toolquay_protocol::{
 };
 
 use super::lifecycle::Phase;
-use super::{Client, Multiplexer, Outputs, Reach};
+use super::{Client, Multiplexer, Outputs, Reach, Served};
 
 /// A first `npx` run is silent while it downloads, whatever the timeout for calls is.
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -58,7 +58,21 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             // Only a stateless server says which call each question is for.
             Isolation::Shared => (Default::default(), Era::Modern),
         };
-        Founder { capabilities, era }
+        Founder { capabilities, era: self.profile.era.unwrap_or(era) }
+    }
+
+    /// Whether the process should be started afresh for `client`: it has only been asked for
+    /// lists, and was told of less than this client can do.
+    #[inline]
+    pub fn is_outgrown_by(&self, client: &Client) -> bool {
+        let offers_more = |founder: Founder| {
+            let offered = self.founder_from(client).capabilities;
+            offered != founder.capabilities && offered.has(founder.capabilities)
+        };
+        self.served == Served::Nobody
+            && self.calls.is_empty()
+            && self.era() == Some(Era::Legacy)
+            && self.founder.is_some_and(offers_more)
     }
 
     #[inline]

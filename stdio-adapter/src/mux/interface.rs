@@ -19,6 +19,8 @@ const LEAST_ROOM_BYTES: usize = 64 << 20;
 pub struct Profile {
     pub(super) name: ServerName,
     pub(super) isolation: Isolation,
+    /// The era to try first, whoever wakes an instance.
+    pub(super) era: Option<Era>,
     pub(super) timeout: Duration,
     pub(super) cache_lifetime: Duration,
     /// How long a session may be silent.
@@ -58,6 +60,7 @@ impl Profile {
         Self {
             name: route.name.clone(),
             isolation: route.policy.isolation,
+            era: route.policy.era,
             timeout: route.policy.timeout,
             cache_lifetime: route.policy.cache,
             session_lifetime: limits.session_lifetime,

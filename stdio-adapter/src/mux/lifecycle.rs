@@ -67,8 +67,9 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
 
     /// The server closed its input or its output. New calls wait for the next process.
     pub fn stream_closed(&mut self, out: &mut impl Outputs<A>) {
-        // Some legacy servers die of a method that they do not know.
-        if matches!(&self.phase, Phase::Greeting(attempt) if attempt.era == Era::Modern) {
+        // Some legacy servers die of a method that they do not know, at once or at the next line.
+        if matches!(&self.phase, Phase::Greeting(attempt) if attempt.era == Era::Modern || attempt.ignored.is_some())
+        {
             self.profile.lacks_discover.set(true);
             // That may be the gateway's doing, so even a trial waits for the next start.
             for call in self.calls.values_mut() {

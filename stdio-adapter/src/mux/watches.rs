@@ -11,7 +11,7 @@ use foldhash::{HashMap, HashSet};
 use serde_json::json;
 use toolquay_protocol::listen::{Interests, Lists};
 use toolquay_protocol::{
-    ClientCapabilities, Code, Era, Id, Kind, Message, Method, RpcError, Splice, render,
+    ClientCapabilities, Code, Era, Feature, Id, Kind, Message, Method, RpcError, Splice, render,
 };
 
 use super::calls::{Call, Stage};
@@ -31,8 +31,12 @@ pub(super) struct Watches {
     current: Option<u64>,
     next: Option<Listen>,
     is_outdated: bool,
-    /// When to listen again after a failure, and the pause that led there.
-    retry: Option<(Instant, Duration)>,
+    /// When to listen again after a failure.
+    retry: Option<Instant>,
+    /// The last wait before listening again, and when it ended.
+    last_pause: Option<(Duration, Instant)>,
+    /// The last failure was that the server could not be reached.
+    was_unreachable: bool,
     /// A call may have what it was waiting for.
     has_waiters: bool,
 }
@@ -70,6 +74,12 @@ impl Watches {
 
     pub fn start(&mut self) {
         self.is_outdated = true;
+    }
+
+    /// A call is about to show whether the server is back, and may cause changes if it is.
+    #[inline]
+    pub fn hasten(&mut self) {
+        self.is_outdated |= mem::take(&mut self.was_unreachable);
     }
 
     /// Gives a verdict on each URI that the request `number` asked for.
@@ -202,7 +212,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         }
     }
 
-    pub(super) fn watch_acknowledged(&mut self, notice: &Message) {
+    pub(super) fn watch_acknowledged(&mut self, notice: &Message, out: &mut impl Outputs<A>) {
         let number = notice.subscription().and_then(|id| id.as_number());
         let Some(number) = number.filter(|number| self.watches.is_next(*number)) else { return };
         let accepted: HashSet<_> =
@@ -221,7 +231,15 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         self.watches.next = None;
         if self.watches.retry.take().is_some() {
             // Changes in between went unheard.
-            self.cache.clear();
+            let announced = self.greeting().map(|server| server.announces).unwrap_or_default();
+            for feature in [Feature::Tools, Feature::Resources, Feature::Prompts] {
+                let name = Method::ListChanged(feature).name().filter(|_| announced.has(feature));
+                if let Some(Ok(notice)) =
+                    name.map(|name| render::parsed(render::notification(name, &json!({}))))
+                {
+                    self.list_changed(feature, &notice, out);
+                }
+            }
         }
         self.watches
             .current
@@ -238,12 +256,20 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             self.watches.has_waiters = true;
         } else if self.watches.awaits(number) {
             let watches = &mut self.watches;
-            watches.current.take_if(|current| *current == number);
+            if watches.current.take_if(|current| *current == number).is_some() {
+                self.cache.clear();
+                self.catalogue.doubt();
+            }
+            watches.was_unreachable = reply.is_error(Code::Unavailable);
             watches.next.take_if(|next| next.number == number);
             let refusal = Rc::new(reply.clone().into_owned());
             watches.judge(number, |_| Verdict::Refused(Rc::clone(&refusal)));
-            let pause = watches.retry.map_or(BACK_OFF[0], |(_, last)| BACK_OFF[1].min(2 * last));
-            watches.retry = Some((self.now + pause, pause));
+            // A server that ends each subscription at once is failing too.
+            let recent =
+                watches.last_pause.filter(|(_, end)| self.now < *end + 2 * ACKNOWLEDGEMENT_TIMEOUT);
+            let pause = recent.map_or(BACK_OFF[0], |(last, _)| BACK_OFF[1].min(2 * last));
+            (watches.retry, watches.last_pause) =
+                (Some(self.now + pause), Some((pause, self.now + pause)));
         }
     }
 
@@ -257,7 +283,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
                 self.send_cancellation(number);
                 self.own_request_failed(number, &error, out);
             }
-            (None, Some((due, _))) if due <= self.now => self.watches.is_outdated = true,
+            (None, Some(due)) if due <= self.now => self.watches.is_outdated = true,
             _ => {}
         }
     }
