@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::envelope::Field;
 use crate::members::Members;
-use crate::{Code, Era, Greeting, Id, Message, Method, meta, render};
+use crate::{Code, Era, Greeting, Id, Message, Method, Splice, meta, render};
 
 /// What a request carries only towards a stateless server.
 const MODERN_NOTES: [Field; 4] =
@@ -51,15 +51,15 @@ pub fn write_with_state(message: &Message, id: &Id, state: &str, out: &mut Vec<u
     edit.put(Field::State, state.as_bytes()).write_to(out);
 }
 
-/// Appends a complete result of `method` as a client of `era` expects it.
-pub fn write_result(
-    (reply, method): (&Message, Method),
-    id: &Id,
+/// A complete result of `method` as a client of `era` expects it. `reply` must be
+/// [tidy](Message::tidy), and `scratch` empty.
+pub fn result<'a>(
+    (reply, method): (&'a Message, Method),
+    id: &'a Id,
     era: Era,
-    server: Option<&Greeting>,
-    out: &mut Vec<u8>,
-) {
-    let reply = reply.tidy();
+    server: Option<&'a Greeting>,
+    scratch: &'a mut Vec<u8>,
+) -> Splice<'a> {
     let mut edit = reply.edit();
     edit.put(Field::Id, id.as_json()).remove(&[Field::ResultType, Field::ServerInfo]);
     let has_hints = reply.raw(Field::Ttl).is_some() && reply.raw(Field::CacheScope).is_some();
@@ -78,7 +78,7 @@ pub fn write_result(
         }
         (Era::Legacy, _) => {}
     }
-    edit.write_to(out);
+    edit.splice(scratch)
 }
 
 /// The failed reply for a client of `era`, if the eras have different codes for it.

@@ -5,7 +5,9 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::envelope::{Envelope, Field};
-use crate::splice::flatten;
+use crate::splice::{Splice, flatten};
+
+const LONG_RUN_BYTES: usize = 64;
 
 pub(crate) struct Edit<'a> {
     json: &'a [u8],
@@ -86,17 +88,42 @@ impl<'a> Edit<'a> {
 
     /// Appends the edited message, with no line break in it.
     pub fn write_to(&mut self, out: &mut Vec<u8>) {
-        self.changes.sort_by_key(|change| (change.span.start, change.span.end));
         let start = out.len();
         out.reserve(self.json.len());
-        let (mut at, mut is_loose) = (0, false);
-        for change in &self.changes {
-            append(&self.json[at..change.span.start], &mut is_loose, out);
+        self.write_all_but(usize::MAX, out);
+        flatten(&mut out[start..]);
+    }
+
+    /// The edited message. Its first long run of unchanged bytes stays where it is, and the rest
+    /// is written to `scratch`, which must be empty.
+    pub fn splice<'s>(&mut self, scratch: &'s mut Vec<u8>) -> Splice<'s>
+    where
+        'a: 's,
+    {
+        let (at, run) = self.write_all_but(LONG_RUN_BYTES, scratch).unwrap_or_default();
+        Splice::joining([&scratch[..at], run, &scratch[at..]])
+    }
+
+    /// Returns the run of at least `long` bytes that it left out, and where that belongs.
+    fn write_all_but(&mut self, long: usize, out: &mut Vec<u8>) -> Option<(usize, &'a [u8])> {
+        self.changes.sort_by_key(|change| (change.span.start, change.span.end));
+        let end = self.json.len();
+        let last = Change { span: end..end, parts: [b""; 3], is_loose: false };
+        let (mut at, mut is_loose, mut left_out) = (0, false, None);
+        for change in self.changes.iter().chain([&last]) {
+            match self.json[at..change.span.start].trim_ascii() {
+                // Its ends are written, since they decide what becomes of a comma.
+                [first, run @ .., last] if run.len() >= long && left_out.is_none() => {
+                    append(&[*first], &mut is_loose, out);
+                    left_out = Some((out.len(), run));
+                    out.push(*last);
+                }
+                kept => append(kept, &mut is_loose, out),
+            }
             change.parts.iter().for_each(|part| append(part, &mut is_loose, out));
             (at, is_loose) = (change.span.end, change.is_loose);
         }
-        append(&self.json[at..], &mut is_loose, out);
-        flatten(&mut out[start..]);
+        left_out
     }
 }
 

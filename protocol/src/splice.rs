@@ -13,6 +13,10 @@ impl<'a> Splice<'a> {
         Self { parts: [json, &[], &[], &[], &[]] }
     }
 
+    pub(crate) fn joining([start, middle, end]: [&'a [u8]; 3]) -> Self {
+        Self { parts: [start, middle, end, &[], &[]] }
+    }
+
     /// The spans lie in `json` and do not overlap.
     #[inline]
     pub(crate) fn replacing(json: &'a [u8], values: [Option<(Range<usize>, &'a [u8])>; 2]) -> Self {

@@ -101,7 +101,9 @@ proptest! {
             *bare = json!({ "result": bare });
         }
         let (reply, era) = (Message::parse((&bytes).into(), None).unwrap(), if is_modern { Era::Modern } else { Era::Legacy });
-        prop_assert_eq!(written(|out| bridge::write_result((&reply, Method::CallTool), &Id::from(7), era, None, out)), expected);
+        let (reply, id, mut scratch) = (reply.tidy(), Id::from(7), Vec::new());
+        let result = bridge::result((&reply, Method::CallTool), &id, era, None, &mut scratch);
+        prop_assert_eq!(written(|out| result.write_to(out)), expected);
     }
 
     #[test]

@@ -154,11 +154,12 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         let (era, mut scratch) = (call.client.era(), mem::take(&mut self.scratch));
         let own_id = reply.id().filter(|_| call.asker().is_none());
         let Some(id) = call.asker().map(|asker| &asker.id).or(own_id.as_ref()) else { return };
+        let tidied;
         let translated = match reply.kind() {
             _ if era == self.spoken => reply.with_id(id),
             Kind::Result => {
-                bridge::write_result((reply, call.method), id, era, self.greeting(), &mut scratch);
-                Splice::whole(&scratch)
+                tidied = reply.tidy();
+                bridge::result((&tidied, call.method), id, era, self.greeting(), &mut scratch)
             }
             _ => match bridge::error((reply, call.method), id, era) {
                 Some(error) => {
@@ -168,18 +169,20 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
                 None => reply.with_id(id),
             },
         };
+        let fills = call.story().is_some_and(|story| story.fill.is_some());
+        let entry = fills.then(|| self.cacheable(call.method, reply, &translated, out.clock()));
         match &call.waiter {
             Waiter::Client(asker) if reply.kind() == Kind::Result => {
                 out.deliver(asker.recipient.address, Event::Result(translated))
             }
             Waiter::Client(asker) => out.deliver(asker.recipient.address, Event::Error(translated)),
-            Waiter::Task(task) => self.finish_task(&call.client, task, translated.to_vec(), out),
+            Waiter::Task(task) => {
+                let outcome = translated.to_vec();
+                self.finish_task(&call.client, task, outcome, out)
+            }
             Waiter::Parked(_) => {}
         }
-        if call.story().is_some_and(|story| story.fill.is_some()) {
-            let stored = self.cacheable(call.method, reply, &translated, out.clock());
-            self.end_fill(number, &mut call, Some(stored));
-        }
+        self.end_fill(number, &mut call, entry);
         self.untie(number, &mut call);
         if scratch.capacity() <= KEPT_SCRATCH_BYTES {
             scratch.clear();
