@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::num::NonZeroUsize;
+use std::os::fd::AsFd;
 use std::thread;
 use std::time::Duration;
 
@@ -37,6 +38,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let snapshot = args.snapshot()?;
+    // Some clients hand over pipes that do not block.
+    for stream in [io::stdin().as_fd(), io::stdout().as_fd()] {
+        rustix::io::ioctl_fionbio(stream, false)?;
+    }
     let limits = Limits { request_bytes: Limits::DEFAULT.message_bytes, ..Limits::DEFAULT };
     let hosts = HostPolicy { domain: String::new(), aliases: Vec::new(), origins: Vec::new() };
     let options = Options { workers: NonZeroUsize::MIN, hosts, limits };
@@ -115,7 +120,10 @@ fn read_lines(
 ) -> Option<()> {
     let (mut lines, mut piece) = (Lines::new(READ_BYTES, limit), vec![0; READ_BYTES]);
     loop {
-        let size = io::stdin().read(&mut piece).unwrap_or_default();
+        let size = io::stdin().read(&mut piece).unwrap_or_else(|error| {
+            let _ = writeln!(io::stderr(), "cannot read stdin: {error}");
+            0
+        });
         let mut buffer = lines.lend();
         buffer.extend_from_slice(&piece[..size]);
         lines.filled(buffer);

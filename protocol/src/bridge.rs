@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::envelope::Field;
 use crate::members::Members;
-use crate::{Code, Era, Greeting, Id, Message, Method, Splice, meta, render};
+use crate::{Code, Era, Greeting, Id, Kind, Message, Method, Splice, meta, render};
 
 /// What a request carries only towards a stateless server.
 const MODERN_NOTES: [Field; 4] =
@@ -117,14 +117,14 @@ pub(crate) fn subscription_note(id: &Id) -> String {
     format!(r#""{}":{}"#, meta::SUBSCRIPTION_ID, String::from_utf8_lossy(id.as_json()))
 }
 
-/// A legacy question or result, marked as belonging to a task unless it already is.
+/// A legacy question or result, marked as belonging to `task` and no other.
 pub fn for_task(message: &Message, task: &str) -> Vec<u8> {
     let (message, mut out) = (message.tidy(), Vec::new());
     let note = format!(r#""{}":{}"#, meta::RELATED_TASK, json!({ "taskId": task }));
     let body = if message.raw(Field::Result).is_some() { Field::Result } else { Field::Params };
     let mut edit = message.edit();
-    if related_task(&message).is_none() && message.kind() != crate::Kind::Error {
-        edit.add(body, "", &note);
+    if message.kind() != Kind::Error {
+        edit.remove(&[Field::RelatedTask]).add(body, "", &note);
     }
     edit.write_to(&mut out);
     out
@@ -132,6 +132,5 @@ pub fn for_task(message: &Message, task: &str) -> Vec<u8> {
 
 /// The task that a legacy message says it belongs to.
 pub fn related_task(message: &Message) -> Option<String> {
-    let body: Members = message.params().or_else(|_| message.result()).ok()?;
-    body.read::<Members>("_meta")?.read::<Members>(meta::RELATED_TASK)?.read("taskId")
+    serde_json::from_slice::<Members>(message.raw(Field::RelatedTask)?).ok()?.read("taskId")
 }

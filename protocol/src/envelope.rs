@@ -39,6 +39,8 @@ pub(crate) enum Field {
     ClientInfo,
     LogLevel,
     SubscriptionId,
+    /// In `result._meta` too.
+    RelatedTask,
     // In `result`.
     ResultType,
     Ttl,
@@ -169,6 +171,7 @@ static META: Shape = Shape {
         (meta::CLIENT_INFO, Member::Note(Field::ClientInfo)),
         (meta::LOG_LEVEL, Member::Note(Field::LogLevel)),
         (meta::SUBSCRIPTION_ID, Member::Note(Field::SubscriptionId)),
+        (meta::RELATED_TASK, Member::Note(Field::RelatedTask)),
         ("traceparent", Member::Skip),
         ("tracestate", Member::Skip),
     ],
@@ -200,7 +203,10 @@ static RESULT: Shape = Shape {
 static RESULT_META: Shape = Shape {
     name: "`_meta`",
     is_strict: false,
-    members: &[(meta::SERVER_INFO, Member::Note(Field::ServerInfo))],
+    members: &[
+        (meta::SERVER_INFO, Member::Note(Field::ServerInfo)),
+        (meta::RELATED_TASK, Member::Note(Field::RelatedTask)),
+    ],
 };
 
 struct Object<'a> {

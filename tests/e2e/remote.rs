@@ -102,6 +102,30 @@ fn a_subscription_renews_a_forgotten_session_too() {
 }
 
 #[test]
+fn a_forgotten_http_sse_session_is_renewed_and_fails_the_calls_that_it_had_taken() {
+    let remote = Remote::fake();
+    let gateway = Gateway::start(json!({ "fake": { "url": format!("{}/sse", remote.url) } }));
+    let session = gateway.operator();
+    let taken = session.raw(session.framed_request("tools/call", json!({ "name": "hang" })));
+    session.wait_for_line("hang");
+    session.value("forget", json!({}));
+    session.assert_works();
+    assert_has(taken.response().error(200), "lost the session before it replied");
+    assert_eq!(session.count("hang"), 1);
+}
+
+#[test]
+fn a_stream_that_cannot_be_resumed_is_opened_afresh_in_the_same_session() {
+    let (_remote, gateway) = start(Setup::default(), json!({}));
+    let session = gateway.operator();
+    let before = upstream_session(&session);
+    eventually("only its stream is open", || session.about()["streams"] == 1);
+    session.value("breakStream", json!({}));
+    eventually("it is open again", || session.about()["streams"] == 1);
+    assert_eq!(upstream_session(&session), before);
+}
+
+#[test]
 fn a_change_on_the_sessions_own_stream_drops_the_cache_and_reaches_the_client() {
     let (_remote, gateway) = start(Setup::default(), json!({}));
     let session = gateway.operator();
@@ -150,6 +174,7 @@ fn a_call_that_goes_wrong_fails_alone_with_the_cause_and_is_not_sent_again() {
         ("endEarly", 0, "ended its stream before it replied", true),
         ("wrongId", 0, "no reply to the request", true),
         ("fail", 502, "HTTP 502", true),
+        ("fail", 401, "refusing the credentials", false),
         ("fail", 429, "HTTP 429", false),
     ] {
         let before = session.count(tool);

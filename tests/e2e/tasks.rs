@@ -65,7 +65,9 @@ fn a_legacy_client_follows_its_own_task_and_sees_no_other() {
         let question = outcome.event().unwrap();
         assert_eq!(question["params"]["_meta"]["io.modelcontextprotocol/related-task"], task);
         owner.tell(json!({ "id": question["id"], "result": name() }));
-        assert_has(outcome.reply(), "Hello, Task");
+        let result = outcome.reply()["result"].take();
+        assert_has(&result, "Hello, Task");
+        assert_eq!(result["_meta"]["io.modelcontextprotocol/related-task"], task);
         wait_for(&owner, &task, "completed");
         assert_has(owner.request("tasks/cancel", task).error(200), "already ended");
         assert_eq!(owner.result("tasks/cancel", start())["status"], "cancelled");

@@ -1,4 +1,4 @@
-// A fake legacy MCP server over HTTP that misbehaves on request. `/mcp` works; other paths do not.
+// A fake legacy MCP server over HTTP that misbehaves on request. `/mcp` and `/sse` work.
 import { randomUUID } from "node:crypto";
 import http from "node:http";
 
@@ -34,6 +34,7 @@ const tools = {
     const notice = { jsonrpc: "2.0", method: "notifications/tools/list_changed" };
     return value(streams.get(request.headers["mcp-session-id"]).write(`data: ${JSON.stringify(notice)}\n\n`));
   },
+  breakStream: (_, { request }) => value(Boolean(streams.get(request.headers["mcp-session-id"]).end("id: stale\ndata:\n\n"))),
   untidyEvents: (_, { response, id }) => {
     const [start, end] = reply(id, value("a€b")).split('"result"');
     response.writeHead(200, events).end(`id: 1\r\ndata:\r\n\r\n: note\r\nevent: message\r\ndata:${start}\r\ndata: "result"${end}\r\n\r\n`);
@@ -47,7 +48,7 @@ const tools = {
     return value("done");
   },
   ownError: ({ status }, { response, id }) => {
-    const error = { code: 1, message: "there is no such order in this session" };
+    const error = { code: 1, message: "no such order; checkout session not found" };
     response.writeHead(status, json).end(JSON.stringify({ jsonrpc: "2.0", id, error }));
   },
   hang: () => {},
@@ -60,7 +61,7 @@ const tools = {
     response.writeHead(200, events).on("close", () => clearInterval(timer));
   },
   wrongId: (_, { response }) => void response.writeHead(200, json).end(reply(0, value("stray"))),
-  fail: ({ status }, { response }) => void response.writeHead(status).end("a page with a secret"),
+  fail: ({ status }, { response }) => void response.writeHead(status).end(JSON.stringify({ jsonrpc: status === 401 ? "2.0" : undefined, error: { message: "secret" } })),
 };
 
 const methods = {
@@ -81,6 +82,7 @@ function serve(request, response, body) {
     return response.writeHead(session ? unknownSessionStatus : 400).end("No valid session ID provided");
   }
   if (request.method === "DELETE") return response.writeHead(200).end(String(sessions.delete(session)));
+  if (request.headers["last-event-id"] === "stale") return response.writeHead(400).end();
   if (request.method === "GET") {
     streams.set(session, response.on("close", () => streams.delete(session)));
     return response.writeHead(200, events).flushHeaders();
@@ -91,8 +93,29 @@ function serve(request, response, body) {
   if (result) response.writeHead(200, json).end(reply(id, result));
 }
 
+// HTTP+SSE, for tools that only return a value.
+function openStream(request, response) {
+  if (request.method !== "GET") return response.writeHead(405).end();
+  const session = randomUUID();
+  sessions.add(session);
+  streams.set(session, response);
+  response.writeHead(200, events).write(`event: endpoint\ndata: /messages?${session}\n\n`);
+}
+
+function takeMessage(request, response, body) {
+  const session = request.url.split("?")[1];
+  if (!sessions.has(session)) return response.writeHead(404).end();
+  const { id, method, params } = JSON.parse(body);
+  received.push(`${method} ${params?.name}`);
+  const result = methods[method]?.(params, { request, response });
+  response.writeHead(202).end();
+  if (result) streams.get(session).write(`data: ${reply(id, result)}\n\n`);
+}
+
 const paths = {
   "/mcp": serve,
+  "/sse": openStream,
+  "/messages": takeMessage,
   "/moved": (_, response) => response.writeHead(307, { location: "/mcp" }).end(),
   "/loop": (_, response) => response.writeHead(307, { location: "/loop" }).end(),
   "/elsewhere": (_, response) => response.writeHead(307, { location: `http://localhost:${server.address().port}/mcp` }).end(),

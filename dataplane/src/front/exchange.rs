@@ -211,7 +211,7 @@ impl Exchange {
         {
             // Nobody can use the session, so nobody else would end it.
             self.call(slot, Action::EndSession);
-        } else if !was_written {
+        } else if !was_written || slot.outbox.state.borrow().exchange.was_cut_short {
             let members = match &slot.outbox.state.borrow().exchange.shape {
                 Shape::Batch(batch) => {
                     batch.unanswered().map(|(index, _)| self.member(index)).collect()

@@ -18,7 +18,7 @@ use crate::worker::Worker;
 pub struct Inner {
     pub slot: Slot,
     exchange: Option<Exchange>,
-    is_over: bool,
+    pub is_over: bool,
 }
 
 /// Who is talking to which server.

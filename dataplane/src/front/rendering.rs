@@ -32,6 +32,8 @@ pub struct Current {
     pub is_stateless: bool,
     /// Whether it ended with a result.
     pub succeeded: bool,
+    /// The gateway ended it, while the instance may have more to send.
+    pub was_cut_short: bool,
 }
 
 #[derive(Default)]
@@ -80,6 +82,7 @@ impl State {
             }
             if !self.lease.resize(self.writing + queued + self.gathered() + message.size()) {
                 let Refusal { status, error } = Refusal::out_of_buffers();
+                self.exchange.was_cut_short = true;
                 self.refuse(
                     &Refusal { status, error: error.with_data(json!({ "mayHaveRun": true })) },
                     None,

@@ -4,9 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
+use serde_json::json;
 use slab::Slab;
 use toolquay_config::link::Caller;
-use toolquay_protocol::{Era, Id, Kind, Message, Method};
+use toolquay_protocol::{Code, Era, Id, Kind, Message, Method, RpcError, render};
 
 use super::admission::Intent;
 use super::inner::{Inner, Visitor};
@@ -32,9 +33,22 @@ struct Peer {
     visitor: RefCell<Visitor>,
     output: flume::Sender<Vec<u8>>,
     /// Stateless requests in flight, for which a cancellation is a hang-up.
-    cancellable: RefCell<Slab<(Id, Rc<Outbox>)>>,
+    cancellable: RefCell<Slab<Cancellable>>,
     /// Exchanges that end by themselves.
     pending: Cell<usize>,
+}
+
+struct Cancellable {
+    id: Id,
+    outbox: Rc<Outbox>,
+    is_cancelled: Cell<bool>,
+}
+
+impl Cancellable {
+    fn cancel(&self) {
+        self.is_cancelled.set(true);
+        self.outbox.cut();
+    }
 }
 
 /// Returns when `input` has ended.
@@ -78,8 +92,8 @@ impl Peer {
         if let (Some(Kind::Notification(method)), Some(notice)) = (kind, &message) {
             let cancelled = notice.subject().filter(|_| method == Method::Cancelled);
             let cancellable = self.cancellable.borrow();
-            let meant = cancellable.iter().filter(|(_, (id, _))| Some(id) == cancelled.as_ref());
-            meant.for_each(|(_, (_, outbox))| outbox.cut());
+            let meant = cancellable.iter().filter(|(_, own)| Some(&own.id) == cancelled.as_ref());
+            meant.for_each(|(_, own)| own.cancel());
             if !has_session {
                 return;
             }
@@ -92,27 +106,40 @@ impl Peer {
         if opens_session {
             self.visitor.borrow_mut().client = exchange.client();
         }
-        let entry = id.filter(|_| era == Some(Era::Modern));
-        let entry = entry
-            .map(|id| self.cancellable.borrow_mut().insert((id, Rc::clone(&exchange.slot.outbox))));
+        let entry = id.clone().filter(|_| era == Some(Era::Modern)).map(|id| {
+            let outbox = Rc::clone(&exchange.slot.outbox);
+            self.cancellable.borrow_mut().insert(Cancellable {
+                id,
+                outbox,
+                is_cancelled: Cell::new(false),
+            })
+        });
         let ends = usize::from(kind != Some(Kind::Request(Method::Listen)));
         self.pending.update(|pending| pending + ends);
-        self.pass_on(&mut exchange).await;
+        let was_cut = !self.pass_on(&mut exchange).await;
+        let entry = entry.map(|entry| self.cancellable.borrow_mut().remove(entry));
+        // There is no connection whose closing would tell the client.
+        if was_cut && !entry.is_some_and(|own| own.is_cancelled.get()) {
+            let error = RpcError::new(Code::Busy, "the client fell too far behind in reading");
+            let reply = render::error(id.as_ref(), &error.with_data(json!({ "mayHaveRun": true })));
+            let _ = self.output.send_async([reply, b"\n".into()].concat()).await;
+        }
         self.pending.update(|pending| pending - ends);
-        entry.into_iter().for_each(|entry| drop(self.cancellable.borrow_mut().remove(entry)));
 
         if opens_session && exchange.has_succeeded() {
             let visitor = Visitor { client: exchange.client(), ..visitor };
-            self.pass_on(
-                &mut Inner::begin(&self.worker, &visitor, Intent::Listen, Vec::new()).await,
-            )
-            .await;
+            let listen = || Inner::begin(&self.worker, &visitor, Intent::Listen, Vec::new());
+            while !self.pass_on(&mut listen().await).await {}
         }
     }
 
-    async fn pass_on(&self, exchange: &mut Inner) {
-        while let Some(lines) = exchange.next().await
-            && (lines.is_empty() || self.output.send_async(lines).await.is_ok())
-        {}
+    /// Returns false if the exchange was cut short.
+    async fn pass_on(&self, exchange: &mut Inner) -> bool {
+        while let Some(lines) = exchange.next().await {
+            if !lines.is_empty() && self.output.send_async(lines).await.is_err() {
+                return true;
+            }
+        }
+        exchange.is_over
     }
 }

@@ -131,8 +131,8 @@ impl Wire {
             if self.output.is_empty() {
                 return Ok(());
             }
-            let mut written = 0;
-            loop {
+            let mut written = self.stream.send_now(&self.output);
+            while written < self.output.len() {
                 let outbox = &self.slot.outbox;
                 outbox.awaiting.set(Awaiting::Transfer(deadline));
                 let size = outbox
@@ -140,9 +140,6 @@ impl Wire {
                     .await?
                     .map_err(|_| Cut)?;
                 written += size;
-                if written == self.output.len() {
-                    break;
-                }
                 deadline = self.extend(deadline, size);
             }
             deadline = self.deadline();

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use serde_json::Value;
 use toolquay_config::link::LogSource;
-use toolquay_protocol::{Kind, Message, Method};
+use toolquay_protocol::{Code, Kind, Message, Method};
 use toolquay_stdio_adapter::{Failure, Outputs, Reach};
 
 use super::errands::Errand;
@@ -120,9 +120,13 @@ impl Link {
     async fn refused(self: &Rc<Self>, post: &Post, mut response: Response) -> Result<(), Failure> {
         let body = response.whole_body(&self.worker, SMALL_BYTES).await.unwrap_or_default();
         let (status, text) = (response.head.status, String::from_utf8_lossy(&body));
-        let error = serde_json::from_slice::<Value>(&body).unwrap_or_default()["error"].take();
+        let json = serde_json::from_slice::<Value>(&body).unwrap_or_default();
+        let message = json["error"]["message"].as_str();
+        // A refusal of credentials may quote them, unless it is another Toolquay's.
+        let is_safe = json["jsonrpc"] == "2.0"
+            && (!matches!(status, 401 | 403) || json["error"]["code"] == Code::Unauthorized as i32);
         let said =
-            error["message"].as_str().map(|text| format!(": {text:.300}")).unwrap_or_default();
+            message.filter(|_| is_safe).map(|text| format!(": {text:.300}")).unwrap_or_default();
         let (advice, reach) = match status {
             300..400 => (" (a redirect); give its new URL instead", Reach::Declined),
             401 | 403 => (", refusing the credentials", Reach::Declined),
@@ -136,10 +140,18 @@ impl Link {
         });
         // 404 is the rule, but servers that follow the SDKs' examples say 400. An error with the
         // request's id may be the call's own, and that must not be sent again.
-        let says_so =
-            || LOST_SESSION.iter().any(|phrase| text.to_ascii_lowercase().contains(phrase));
-        let is_lost =
-            (status == 404 && reply.is_none()) || (matches!(status, 400 | 404) && says_so());
+        let is_lost = match (status, reply.as_ref().and(message)) {
+            (404, None) => true,
+            (400, None) => {
+                LOST_SESSION.iter().any(|phrase| text.to_ascii_lowercase().contains(phrase))
+            }
+            (400 | 404, Some(own)) => {
+                let own = own.to_ascii_lowercase();
+                let own = own.strip_prefix("bad request: ").unwrap_or(&own);
+                LOST_SESSION.iter().any(|phrase| own.starts_with(phrase))
+            }
+            _ => false,
+        };
         let lost = post
             .session
             .as_ref()
@@ -184,6 +196,17 @@ impl Link {
             self.errands.end(Errand::Listen);
             self.lacks_stream.set(false);
             self.instance.drive(&self.worker, |mux, out| mux.session_lost(out));
+            // Their replies were to come on the stream that has just been closed.
+            let mut taken = self.instance.mux.borrow().sent_calls();
+            taken.retain(|number| {
+                lost.endpoint.is_some() && !self.errands.is_running(Errand::Request(*number))
+            });
+            for number in taken {
+                self.fail(
+                    Some(number),
+                    &unavailable("lost the session before it replied", Reach::Unknown),
+                );
+            }
         }
     }
 

@@ -173,6 +173,8 @@ impl Link {
                     }
                     let _ = self.pump(&mut response, &mut decoder, None).await;
                 }
+                // It may be the place to resume from that the server does not know.
+                Err(Unopened::Status(400 | 404)) if decoder.last_id.take().is_some() => {}
                 Err(Unopened::Status(400 | 404)) if session.has_streamed.get() => {
                     return self.renew(&session);
                 }

@@ -14,7 +14,7 @@ use std::{io, mem};
 use monoio::buf::{IoBuf, IoBufMut, IoVecBuf, IoVecBufMut};
 use monoio::io::{AsyncReadRent, AsyncWriteRent};
 use monoio::net::{TcpListener, TcpStream};
-use rustix::net::RecvFlags;
+use rustix::net::{RecvFlags, SendFlags};
 
 /// The most that one system call copies, so that no stream holds up a worker for long.
 const MAX_TRANSFER_BYTES: usize = 1 << 20;
@@ -140,6 +140,13 @@ impl Stream {
         };
         *buffer = whole;
         result
+    }
+
+    /// Sends what a socket takes at once, and says how much. For a short message that is cheaper
+    /// than a turn through the ring. An error shows again in the write that follows.
+    pub fn send_now(&self, bytes: &[u8]) -> usize {
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        rustix::net::send(self.descriptor(), &bytes[capped(0..bytes.len())], flags).unwrap_or(0)
     }
 
     pub async fn write_all(&mut self, buffer: &mut Vec<u8>) -> io::Result<()> {

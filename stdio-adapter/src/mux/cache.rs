@@ -67,8 +67,8 @@ impl Cache {
     }
 
     /// Whether `fill` fetches the start of a list that has not changed meanwhile.
-    pub fn is_current_first_page(&self, fill: &Fill) -> bool {
-        fill.key.item.is_empty() && self.fills.contains_key(&fill.key)
+    pub fn is_current_first_page(&self, number: u64, fill: &Fill) -> bool {
+        fill.key.item.is_empty() && self.fills.get(&fill.key) == Some(&number)
     }
 
     pub fn clear(&mut self) {

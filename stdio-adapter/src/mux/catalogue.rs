@@ -125,10 +125,10 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
     }
 
     /// A client's own list is as good as one that the gateway asks for, if it is whole.
-    pub(super) fn learn_from_list(&mut self, call: &Call<A>, reply: &Message) {
+    pub(super) fn learn_from_list(&mut self, number: u64, call: &Call<A>, reply: &Message) {
         let unfiltered = call.story().filter(|story| !story.is_reworked);
         let fill = unfiltered.and_then(|story| story.fill.as_ref());
-        if fill.is_some_and(|fill| self.cache.is_current_first_page(fill))
+        if fill.is_some_and(|fill| self.cache.is_current_first_page(number, fill))
             && self.mirrors_params(call)
             && !matches!(self.catalogue.state, State::Loading(_))
             && let Ok(page) = Page::parse(Listing::Tools, reply)

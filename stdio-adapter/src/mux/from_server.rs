@@ -96,6 +96,10 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         self.calls.get(&number).is_some_and(|call| call.stage == Stage::Sent)
     }
 
+    pub fn sent_calls(&self) -> Vec<u64> {
+        self.calls.keys().copied().filter(|number| self.is_call(*number)).collect()
+    }
+
     /// Whether the reply to a request would still be of use.
     pub fn awaits(&self, number: u64) -> bool {
         self.is_call(number)

@@ -99,7 +99,12 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             return Err(unroutable("the client has no stream open"));
         }
         let number = self.fresh_id();
-        let request = render::parsed(request.with_id(&Id::from(number)).to_vec())?;
+        let mut request = render::parsed(request.with_id(&Id::from(number)).to_vec())?;
+        if let Some(Waiter::Task(task)) =
+            bound.and_then(|call| self.calls.get(&call)).map(|call| &call.waiter)
+        {
+            request = render::parsed(bridge::for_task(&request, task))?;
+        }
         self.open_question(number, (client.session, bound), Origin::Request(id), request)?;
         match (bound, stream) {
             (Some(call), _) => self.present_questions(call, out),

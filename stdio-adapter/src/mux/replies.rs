@@ -148,7 +148,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
     ) {
         let reworked = self.rework(&call, reply, out).and_then(|rework| rework.apply(reply));
         if call.method == Method::List(Listing::Tools) {
-            self.learn_from_list(&call, reply);
+            self.learn_from_list(number, &call, reply);
         }
         let reply = reworked.as_ref().unwrap_or(reply);
         let (era, mut scratch) = (call.client.era(), mem::take(&mut self.scratch));

@@ -3,6 +3,7 @@
 //! The two eras' tasks are incompatible, and a server's own `tasks/list` would show every caller's.
 //! So the gateway follows each task to its end, and answers for it to its caller alone.
 
+use std::cmp::Reverse;
 use std::mem;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -31,6 +32,7 @@ type Key = (Served, Rc<str>);
 pub(super) struct Tasks {
     records: HashMap<Key, Record>,
     room: Allotment,
+    most_bytes: usize,
 }
 
 struct Record {
@@ -52,6 +54,7 @@ impl Tasks {
         Self {
             records: HashMap::default(),
             room: Allotment::new(profile.room_bytes, &profile.outcomes),
+            most_bytes: profile.room_bytes,
         }
     }
 
@@ -73,18 +76,29 @@ impl Tasks {
         self.records.contains_key(&key(client, id))
     }
 
-    /// Holds `reply`, in place of its owner's oldest outcomes if need be.
+    /// Holds `reply`, in place of its owner's oldest outcomes if the owner has too many.
     fn hold(&mut self, owner: Served, reply: Message<'static>) -> Option<Held<Message<'static>>> {
-        let bytes = reply.bytes().len();
-        loop {
-            let own = self.records.iter().filter(|((other, _), _)| *other == owner);
-            let finished = own.filter_map(|(key, record)| Some((record.outcome.as_ref()?.1, key)));
-            if finished.clone().count() < MAX_FINISHED && self.room.hold(bytes, || ()).is_some() {
-                return self.room.hold(bytes, || reply);
+        let own = self.records.iter().filter(|((other, _), _)| *other == owner);
+        let finished = own.filter_map(|(key, record)| {
+            let (reply, until) = record.outcome.as_ref()?;
+            Some((Reverse(*until), reply.value.bytes().len(), key.clone()))
+        });
+        let mut newest_first: Vec<_> = finished.collect();
+        newest_first.sort_unstable_by_key(|(until, ..)| *until);
+        let mut total = reply.bytes().len();
+        for (index, (_, bytes, key)) in newest_first.into_iter().enumerate() {
+            total += bytes;
+            if total > self.most_bytes || index + 1 >= MAX_FINISHED {
+                self.records.remove(&key);
             }
-            let oldest = finished.min_by_key(|(until, _)| *until)?.1.clone();
-            self.records.remove(&oldest);
         }
+        let no_room = || {
+            let error =
+                RpcError::new(Code::Busy, "the gateway had no room to keep the task's result");
+            let reply = render::parsed(render::error(Some(&Id::from(0)), &error)).ok()?;
+            self.room.hold(0, || reply)
+        };
+        self.room.hold(reply.bytes().len(), || reply).or_else(no_room)
     }
 }
 
@@ -107,7 +121,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         out: &mut impl Outputs<A>,
     ) {
         let task = made.unwrap_or_else(|| Task {
-            id: format!("{:032x}", u128::from_le_bytes(random_bytes())),
+            id: String::new(),
             status: Status::Working,
             message: None,
             created_at: out.timestamp(),
@@ -115,8 +129,10 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             lifetime: None,
             poll_interval: None,
         });
+        // A server's own ids can be guessed, or come again after a restart.
+        let id = format!("{:032x}", u128::from_le_bytes(random_bytes()));
         // Its questions and its outcome have yet to be fetched.
-        let task = Task { status: Status::Working, ..task };
+        let task = Task { id, status: Status::Working, ..task };
         let key = key(&call.client, &task.id);
         if let Waiter::Client(asker) =
             mem::replace(&mut call.waiter, Waiter::Task(Rc::clone(&key.1)))
@@ -236,10 +252,8 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
                         if reply.kind() == Kind::Result { Event::Result } else { Event::Error };
                     out.deliver(recipient.address, event(reply.with_id(id)));
                 }
-                (Some(asker), None) => asker.fail(
-                    &RpcError::new(Code::Busy, "the task's result was too large to keep"),
-                    out,
-                ),
+                (Some(asker), None) => asker
+                    .fail(&RpcError::new(Code::Busy, "the task's result could not be kept"), out),
                 (None, _) => {}
             }
         }
@@ -313,7 +327,8 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
 
     /// The status follows the questions and the outcome that the gateway has, not the report.
     pub(super) fn note_report(&mut self, call: &Call<A>, report: &Task, out: &mut impl Outputs<A>) {
-        let key = key(&call.client, &report.id);
+        let Waiter::Task(id) = &call.waiter else { return };
+        let key = key(&call.client, id);
         let Some(Record { task, .. }) =
             self.tasks.records.get_mut(&key).filter(|_| call.pursued_task() == Some(&report.id))
         else {
@@ -323,7 +338,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             && task.status == Status::Working
             && report.status == Status::Working;
         let status = if report.status == Status::Cancelled { report.status } else { task.status };
-        *task = Task { status, ..report.clone() };
+        *task = Task { id: id.to_string(), status, ..report.clone() };
         if is_news {
             self.tell_of_task(&key, out);
         }

@@ -260,8 +260,8 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
                 self.cache.clear();
                 self.catalogue.doubt();
             }
-            watches.was_unreachable = reply.is_error(Code::Unavailable);
-            watches.next.take_if(|next| next.number == number);
+            let was_unopened = watches.next.take_if(|next| next.number == number).is_some();
+            watches.was_unreachable = was_unopened && reply.is_error(Code::Unavailable);
             let refusal = Rc::new(reply.clone().into_owned());
             watches.judge(number, |_| Verdict::Refused(Rc::clone(&refusal)));
             // A server that ends each subscription at once is failing too.
