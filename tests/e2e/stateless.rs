@@ -124,6 +124,10 @@ fn a_parked_call_resumes_once_for_its_own_caller_and_is_never_sent_twice() {
     assert_has(other.request("tools/call", answer.clone()).error(200), "`requestState`");
     assert_has(owner.request("tools/call", another_tool).error(200), "`requestState`");
 
+    let mut damaged = answer.clone();
+    damaged["requestState"] = "damaged".into();
+    assert_has(owner.request("tools/call", damaged).error(200), "`requestState`");
+
     let mut unanswered = answer.clone();
     unanswered["inputResponses"] = json!({});
     let again = owner.result("tools/call", unanswered);
