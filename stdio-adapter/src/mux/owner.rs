@@ -65,7 +65,10 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
                 .get(&number)
                 .map_or(Owner::Unknown, |call| Owner::Call(number, call));
         }
-        let sent = self.calls.iter().filter(|(_, call)| call.stage == Stage::Sent && may_own(call));
+        // The gateway's own trial is no client, and has nothing to keep from one.
+        let is_clients =
+            |call: &Call<A>| call.stage == Stage::Sent && call.client.caller != Caller::Gateway;
+        let sent = self.calls.iter().filter(|(_, call)| is_clients(call) && may_own(call));
         // A call that is parked, or has become a task, yields to one that a client is waiting on.
         let is_attended = sent.clone().any(|(_, call)| call.asker().is_some());
         let rivals = sent.clone().filter(|(_, call)| call.asker().is_some() == is_attended);
