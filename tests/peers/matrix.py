@@ -151,6 +151,9 @@ async def check(client):
     if IS_V1:
         greeting = await legacy_task(client, "slow_greeting")
         assert text_of(greeting) == "Hello, elicited name", greeting
+        # It comes on another stream, and the SDK complains of one that it misses.
+        statuses = [task["status"] for task in await hear("tasks/status", 3)]
+        assert statuses == ["input_required", "working", "completed"], statuses
 
 
 async def main():
