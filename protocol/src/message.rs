@@ -129,6 +129,12 @@ impl<'a> Message<'a> {
         Id::from_json(self.raw(Field::Id)?)
     }
 
+    /// The id, if this is a request and so needs a reply.
+    #[inline]
+    pub fn request_id(&self) -> Option<Id> {
+        self.id().filter(|_| matches!(self.kind, Kind::Request(_)))
+    }
+
     /// The method as its sender named it.
     pub fn method_name(&self) -> Cow<'static, str> {
         #[derive(Deserialize)]

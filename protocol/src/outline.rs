@@ -71,7 +71,7 @@ impl Outline {
     /// The id, if the text is a request.
     pub fn request_id(&self) -> Option<Id> {
         let message = Message::parse(Cow::Borrowed(&self.kept), None).ok()?;
-        message.id().filter(|_| matches!(message.kind(), Kind::Request(_)))
+        message.request_id()
     }
 
     /// The id, if the text looks like a reply.

@@ -73,7 +73,7 @@ impl Exchange {
     fn send(slot: &Slot, admitted: &Admitted, message: Message) -> Result<Self, Refusal> {
         let kind = message.kind();
         let is_request = matches!(kind, Kind::Request(_));
-        slot.outbox.state.borrow_mut().exchange.id = message.id().filter(|_| is_request);
+        slot.outbox.state.borrow_mut().exchange.id = message.request_id();
         let opens_session = kind == Kind::Request(Method::Initialize);
         // Some legacy clients put the latest revision in the header of `initialize`.
         let has_modern_header = !opens_session
@@ -141,7 +141,7 @@ impl Exchange {
             return Err(refusal());
         }
         let request_id = |member: &Parsed| match member {
-            Ok(message) => message.id().filter(|_| matches!(message.kind(), Kind::Request(_))),
+            Ok(message) => message.request_id(),
             Err((id, _)) => id.clone(),
         };
         let batch = Batch::new(members.iter().map(request_id));
@@ -249,7 +249,7 @@ fn legacy_action<'a>(admitted: &Admitted, message: Message<'a>) -> Result<Action
     if admitted.intent != Intent::Post {
         return Permitted::check(message, None, era, admitted).map(Action::Send);
     }
-    let id = message.id().filter(|_| matches!(message.kind(), Kind::Request(_)));
+    let id = message.request_id();
     match (Permitted::check(message, None, era, admitted), id) {
         (Ok(permitted), _) => Ok(Action::Post(permitted)),
         (Err(error), Some(id)) => Ok(Action::Relay(render::error(Some(&id), &error))),

@@ -108,8 +108,7 @@ impl Link {
     /// `None` if the message is not to be posted.
     fn prepare(&self, message: &Message) -> Option<Post> {
         let kind = message.kind();
-        let number =
-            message.id().and_then(|id| id.as_number()).filter(|_| matches!(kind, Kind::Request(_)));
+        let number = message.request_id().and_then(|id| id.as_number());
         let mux = self.instance.mux.borrow();
         let spoken = mux.greeting().map(|greeting| greeting.revision);
         let is_initialize = kind == Kind::Request(Method::Initialize);

@@ -72,10 +72,6 @@ impl Tasks {
         self.records.retain(|_, record| !chosen(&record.client));
     }
 
-    pub fn is_owned_by(&self, client: &Client, id: &str) -> bool {
-        self.records.contains_key(&key(client, id))
-    }
-
     /// Holds `reply`, in place of its owner's oldest outcomes if the owner has too many.
     fn hold(&mut self, owner: Served, reply: Message<'static>) -> Option<Held<Message<'static>>> {
         let own = self.records.iter().filter(|((other, _), _)| *other == owner);
@@ -110,7 +106,7 @@ fn key(client: &Client, id: &str) -> Key {
 
 impl<A: Copy + PartialEq> Multiplexer<A> {
     pub fn has_task(&self, client: &Client, id: &str) -> bool {
-        self.tasks.is_owned_by(client, id)
+        self.tasks.records.contains_key(&key(client, id))
     }
 
     /// Answers a call with a task, and makes that its waiter. `made` is the server's own task.

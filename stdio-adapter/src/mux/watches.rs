@@ -108,7 +108,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
                 if !tasks.is_empty() && !client.hello.capabilities.has(ClientCapabilities::TASKS) {
                     return Err(ClientCapabilities::TASKS.missing());
                 }
-                tasks.retain(|id| self.tasks.is_owned_by(&client, id));
+                tasks.retain(|id| self.has_task(&client, id));
                 let own = Subscription {
                     id: asker.id.clone(),
                     lists: lists.and(server.announces),
