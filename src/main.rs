@@ -13,6 +13,7 @@ mod output;
 mod secrets;
 mod serving;
 mod status;
+mod tls;
 mod up;
 
 use std::io::Write;

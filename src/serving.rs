@@ -35,6 +35,8 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 20)]
     drain_seconds: u32,
     #[command(flatten)]
+    pub tls: crate::tls::Args,
+    #[command(flatten)]
     limits: LimitArgs,
 }
 
@@ -135,14 +137,16 @@ impl Args {
             session_lifetime: Duration::from_secs(given.session_seconds),
         };
         let (link, data_end) = link::in_process();
-        let options = Options { workers, hosts: self.hosts(), limits };
+        let certificates = self.tls.certificates()?;
+        let scheme = if certificates.is_some() { "https" } else { "http" };
+        let options = Options { workers, hosts: self.hosts(), limits, certificates };
         let driver = toolquay_dataplane::start(listener, &options, data_end)
             .context("cannot start the data plane")?;
         if let Driver::Epoll(reason) = &driver {
             tracing::warn!("io_uring is refused here, so the data plane runs on epoll: {reason}");
         }
         let (url, address) =
-            (format!("http://{address}"), SocketAddr::new(self.listen.ip(), address.port()));
+            (format!("{scheme}://{address}"), SocketAddr::new(self.listen.ip(), address.port()));
         Ok(Serving { link, address, url, driver })
     }
 

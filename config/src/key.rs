@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 use crate::{Environment, Grant, ServerName};
@@ -25,7 +26,7 @@ pub fn bearer_token(header: &[u8]) -> Option<&[u8]> {
 }
 
 /// The public part of a key. Unlike a key's name it is never reused, so it can own private data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct KeyId(pub [u8; 8]);
 
 impl KeyId {

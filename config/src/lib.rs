@@ -3,6 +3,7 @@
 mod egress;
 pub mod file;
 mod hosts;
+mod issuer;
 mod key;
 mod limits;
 pub mod link;
@@ -15,9 +16,11 @@ mod server;
 mod snapshot;
 mod source;
 mod uri;
+pub mod web;
 
 pub use egress::Egress;
 pub use hosts::{HostPolicy, Site, Untrusted};
+pub use issuer::TokenIssuer;
 pub use key::{Digest, Key, KeyId, Secret, bearer_token, random_bytes};
 pub use limits::Limits;
 pub use mask::Mask;

@@ -149,7 +149,7 @@ pub enum ListView {
 }
 
 /// The scopes of one caller.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grant(pub Vec<Scope>);
 
 impl Grant {

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use toolquay_protocol::Era;
 
-use crate::{Egress, Recipe, Remote, ServerName};
+use crate::{Egress, Recipe, Remote, ServerName, TokenIssuer};
 
 /// Variables by name.
 pub type Environment = BTreeMap<String, String>;
@@ -139,6 +140,8 @@ pub enum Isolation {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Policy {
     pub auth: Auth,
+    /// Whose tokens it takes beside the gateway's keys.
+    pub issuer: Option<Arc<TokenIssuer>>,
     pub isolation: Isolation,
     /// The era in which to address a server that speaks both. `None` leaves that to the gateway.
     pub era: Option<Era>,
@@ -158,6 +161,7 @@ impl Default for Policy {
     fn default() -> Self {
         Self {
             auth: Auth::Required,
+            issuer: None,
             isolation: Isolation::Caller,
             era: None,
             timeout: Duration::from_secs(300),

@@ -8,6 +8,7 @@ mod deployment;
 mod desk;
 mod fleet;
 mod keys;
+pub mod oauth;
 mod plane;
 mod secrets;
 mod store;

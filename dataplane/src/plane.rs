@@ -10,6 +10,7 @@ use std::{io, thread};
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, Abortable};
 use rustix::net::sockopt;
+use rustls::server::ResolvesServerCert;
 use toolquay_config::link::{DataEnd, InstanceId, Order, Report};
 use toolquay_config::{HostPolicy, Limits, Snapshot};
 
@@ -28,6 +29,8 @@ pub struct Options {
     pub workers: NonZeroUsize,
     pub hosts: HostPolicy,
     pub limits: Limits,
+    /// With these, clients must use TLS.
+    pub certificates: Option<Arc<dyn ResolvesServerCert>>,
 }
 
 /// Starts the workers, which serve from the first snapshot until the process ends.

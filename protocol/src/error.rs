@@ -27,6 +27,8 @@ pub enum Code {
     Busy = -31006,
     /// The server replied with something that cannot be passed on.
     BadReply = -31007,
+    /// A rate limit, a quota or a lockout.
+    Limited = -31008,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

@@ -25,4 +25,5 @@ mod sleep;
 mod stateless;
 mod support;
 mod tasks;
+mod tls;
 mod transports;

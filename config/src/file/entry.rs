@@ -145,6 +145,7 @@ impl Settings {
             }
             "timeout_seconds" => policy.timeout = seconds(1)?,
             "idle_seconds" => policy.idle = Some(seconds(0)?).filter(|idle| !idle.is_zero()),
+            "token_issuer" => policy.issuer = Some(super::issuer::read(member)?.into()),
             "cache_seconds" => policy.cache = seconds(0)?,
             "max_instances" => self.max_instances = Some(member.number(1..=10_000)? as usize),
             "max_restarts" => policy.max_restarts = member.number(0..=1000)?,

@@ -4,6 +4,7 @@ mod entry;
 mod env_file;
 mod expand;
 mod hosting;
+mod issuer;
 mod node;
 mod vocabulary;
 

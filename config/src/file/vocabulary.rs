@@ -26,6 +26,7 @@ const SERVER_KEYS: &[&str] = &[
     "build_memory_mb",
     "build_processes",
     "auth",
+    "token_issuer",
     "isolation",
     "prefer_era",
     "timeout_seconds",

@@ -1,5 +1,6 @@
 //! What outlives a run of the gateway, in SQLite.
 
+pub(crate) mod oauth;
 mod servers;
 mod vault;
 
@@ -19,6 +20,7 @@ use crate::Error;
 const MIGRATIONS: &[(&str, &str)] = &[
     ("keys and trials", include_str!("../../migrations/0001_keys_and_trials.sql")),
     ("deployments", include_str!("../../migrations/0002_deployments.sql")),
+    ("oauth", include_str!("../../migrations/0003_oauth.sql")),
 ];
 
 #[derive(Clone, Debug)]

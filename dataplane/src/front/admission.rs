@@ -61,7 +61,7 @@ impl Admitted {
     /// The legacy session that the request belongs to.
     pub fn session(&self) -> Result<Client, Refusal> {
         if let Some(name) = self.mirrored.as_deref().and_then(Mirrored::unknown_revision) {
-            return Err(Refusal { status: Status::BadRequest, error: Revision::unsupported(name) });
+            return Err(Refusal::of(Status::BadRequest, Revision::unsupported(name)));
         }
         self.client.map_err(|fault| match (fault, &self.intent) {
             (SessionFault::Unknown, _) | (_, Intent::Post) => Refusal::unknown_session(),

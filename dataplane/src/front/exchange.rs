@@ -62,7 +62,7 @@ impl Exchange {
                 Body::One(Ok(message)) => Self::send(slot, admitted, message),
                 Body::One(Err((id, error))) => {
                     slot.outbox.state.borrow_mut().exchange.id = id;
-                    Err(Refusal { status: Status::BadRequest, error })
+                    Err(Refusal::of(Status::BadRequest, error))
                 }
                 Body::Batch(members) => Self::send_batch(slot, admitted, members),
             },
@@ -83,7 +83,7 @@ impl Exchange {
         }
         // A request is denied with 200, so that the client's session lives on.
         let status = if is_request { Status::Ok } else { Status::BadRequest };
-        let deny = |error| Refusal { status, error };
+        let deny = |error| Refusal::of(status, error);
         let hello = opens_session.then(|| Hello::parse(&message)).transpose().map_err(deny)?;
         let (client, purpose) = match hello {
             Some(hello) if admitted.intent == Intent::Post => {
@@ -101,7 +101,7 @@ impl Exchange {
     }
 
     fn send_stateless(slot: &Slot, admitted: &Admitted, message: Message) -> Result<Self, Refusal> {
-        let refuse = |status| move |error| Refusal { status, error };
+        let refuse = |status| move |error| Refusal::of(status, error);
         let no_headers = Mirrored::default();
         let headers = (admitted.intent != Intent::Line)
             .then(|| admitted.mirrored.as_deref().unwrap_or(&no_headers));
@@ -132,7 +132,7 @@ impl Exchange {
 
     /// Each member is checked by itself, and one that is refused does not stop the others.
     fn send_batch(slot: &Slot, admitted: &Admitted, members: Vec<Parsed>) -> Result<Self, Refusal> {
-        let refusal = || Refusal { status: Status::BadRequest, error: Invalid::Batch.to_error() };
+        let refusal = || Refusal::of(Status::BadRequest, Invalid::Batch.to_error());
         if admitted.mirrored.as_deref().is_some_and(Mirrored::names_modern_revision) {
             return Err(refusal());
         }

@@ -81,10 +81,10 @@ impl State {
                 return Err(Cut);
             }
             if !self.lease.resize(self.writing + queued + self.gathered() + message.size()) {
-                let Refusal { status, error } = Refusal::out_of_buffers();
+                let Refusal { status, error, .. } = Refusal::out_of_buffers();
                 self.exchange.was_cut_short = true;
                 self.refuse(
-                    &Refusal { status, error: error.with_data(json!({ "mayHaveRun": true })) },
+                    &Refusal::of(status, error.with_data(json!({ "mayHaveRun": true }))),
                     None,
                 );
                 return Ok(());
@@ -121,7 +121,7 @@ impl State {
 
     pub fn refuse(&mut self, refusal: &Refusal, member: Option<usize>) {
         // A server that is busy may still take the other members. Any other refusal is for all.
-        if let (Some(index), Shape::Batch(batch), Status::Unavailable) =
+        if let (Some(index), Shape::Batch(batch), Status::Unavailable | Status::TooManyRequests) =
             (member, &mut self.exchange.shape, refusal.status)
         {
             let id = batch.unanswered().find(|(own, _)| *own == index);

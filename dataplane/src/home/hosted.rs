@@ -260,7 +260,7 @@ impl Hosted {
         }
         let instance = self.instance(worker, tenant);
         let joined = instance.drive(worker, |mux, out| mux.join(client, worker.now(), out));
-        joined.map(|()| instance).map_err(|error| Refusal { status: Status::Unavailable, error })
+        joined.map(|()| instance).map_err(|error| Refusal::of(Status::Unavailable, error))
     }
 
     fn instance(&mut self, worker: &Worker, tenant: Tenant) -> Rc<Instance> {
@@ -302,7 +302,7 @@ impl Hosted {
                 "server `{}` has reached `max_instances` and all are busy; try again later",
                 route.name
             );
-            Refusal { status: Status::Unavailable, error: RpcError::new(Code::Busy, text) }
+            Refusal::of(Status::Unavailable, RpcError::new(Code::Busy, text))
         })?;
         instance.sleep(worker, "was stopped to make room");
         Ok(())

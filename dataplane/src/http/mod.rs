@@ -7,6 +7,9 @@ mod properties;
 mod reply;
 mod response;
 
+use std::time::Duration;
+
+use serde_json::json;
 use toolquay_protocol::{Code, RpcError};
 
 pub use self::chunked::Chunked;
@@ -20,6 +23,8 @@ pub use self::response::{Manner, Response, Status};
 pub struct Refusal {
     pub status: Status,
     pub error: RpcError,
+    /// One that goes with the status. Its value is safe to write as it is.
+    pub header: Option<(&'static str, Box<str>)>,
 }
 
 impl Refusal {
@@ -33,7 +38,22 @@ impl Refusal {
             Status::Unavailable => Code::Unavailable,
             _ => Code::InvalidRequest,
         };
-        Self { status, error: RpcError::new(code, text) }
+        Self::of(status, RpcError::new(code, text))
+    }
+
+    pub fn of(status: Status, error: RpcError) -> Self {
+        let challenge = || ("www-authenticate", r#"Bearer realm="toolquay""#.into());
+        Self { status, error, header: (status == Status::Unauthorized).then(challenge) }
+    }
+
+    #[expect(dead_code)]
+    pub fn for_now(text: impl Into<String>, wait: Duration) -> Self {
+        let seconds = wait.as_secs() + u64::from(wait.subsec_nanos() > 0 || wait.is_zero());
+        let error =
+            RpcError::new(Code::Limited, format!("{}; try again in {seconds} s", text.into()))
+                .with_data(json!({ "retryAfterSeconds": seconds }));
+        let header = Some(("retry-after", seconds.to_string().into()));
+        Self { status: Status::TooManyRequests, error, header }
     }
 
     pub fn bad_request(text: impl Into<String>) -> Self {

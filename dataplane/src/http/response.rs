@@ -21,6 +21,7 @@ pub enum Status {
     ContentTooLarge,
     UnsupportedMediaType,
     ExpectationFailed,
+    TooManyRequests,
     HeadersTooLarge,
     Unavailable,
 }
@@ -32,9 +33,7 @@ impl Status {
             Self::Ok => b"HTTP/1.1 200 OK\r\n",
             Self::Accepted => b"HTTP/1.1 202 Accepted\r\n",
             Self::BadRequest => b"HTTP/1.1 400 Bad Request\r\n",
-            Self::Unauthorized => {
-                b"HTTP/1.1 401 Unauthorized\r\nwww-authenticate: Bearer realm=\"toolquay\"\r\n"
-            }
+            Self::Unauthorized => b"HTTP/1.1 401 Unauthorized\r\n",
             Self::Forbidden => b"HTTP/1.1 403 Forbidden\r\n",
             Self::NotFound => b"HTTP/1.1 404 Not Found\r\n",
             Self::MethodNotAllowed => {
@@ -45,6 +44,7 @@ impl Status {
             Self::ContentTooLarge => b"HTTP/1.1 413 Content Too Large\r\n",
             Self::UnsupportedMediaType => b"HTTP/1.1 415 Unsupported Media Type\r\n",
             Self::ExpectationFailed => b"HTTP/1.1 417 Expectation Failed\r\n",
+            Self::TooManyRequests => b"HTTP/1.1 429 Too Many Requests\r\n",
             Self::HeadersTooLarge => b"HTTP/1.1 431 Request Header Fields Too Large\r\n",
             Self::Unavailable => b"HTTP/1.1 503 Service Unavailable\r\n",
         }
@@ -78,13 +78,15 @@ pub struct Response {
     pub manner: Manner,
     /// Sent as `Mcp-Session-Id`.
     pub session: Option<String>,
+    /// That of a refusal.
+    header: Option<(&'static str, Box<str>)>,
     stage: Stage,
 }
 
 impl Response {
     pub fn begin(&mut self, manner: Manner) {
         self.manner = manner;
-        self.session = None;
+        (self.session, self.header) = (None, None);
         self.stage = Stage::Unstarted;
     }
 
@@ -119,6 +121,7 @@ impl Response {
     }
 
     pub fn refuse(&mut self, refusal: &Refusal, id: Option<&Id>) {
+        self.header.clone_from(&refusal.header);
         self.finish(refusal.status, &Splice::whole(&render::error(id, &refusal.error)));
     }
 
@@ -195,7 +198,8 @@ impl Response {
             _ => {}
         }
         if let Some(origin) = &self.manner.origin {
-            let exposed = "access-control-expose-headers: mcp-session-id, www-authenticate";
+            let exposed =
+                "access-control-expose-headers: mcp-session-id, retry-after, www-authenticate";
             write!(
                 self.bytes,
                 "access-control-allow-origin: {origin}\r\n{exposed}\r\nvary: origin\r\n"
@@ -205,6 +209,9 @@ impl Response {
         if let Some(session) = &self.session {
             self.bytes
                 .extend_from_slice(&[b"mcp-session-id: ", session.as_bytes(), b"\r\n"].concat());
+        }
+        if let Some((name, value)) = &self.header {
+            write!(self.bytes, "{name}: {value}\r\n").expect("a Vec takes every write");
         }
         self.bytes.extend_from_slice(rest);
     }

@@ -1,0 +1,1 @@
+//! Access tokens, and what a resource server says about them. No I/O, no clock.
