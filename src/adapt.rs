@@ -4,11 +4,11 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
-use toolquay_config::link::Caller;
+use toolquay_config::Caller;
 use toolquay_config::{
-    Auth, Isolation, Key, Policy, Program, Secret, Server, ServerName, random_bytes,
+    Auth, Edit, Isolation, Key, Policy, Program, Secret, Server, ServerName, Settings, random_bytes,
 };
-use toolquay_controlplane::{Declaration, Fleet, Launcher, Setting};
+use toolquay_controlplane::{Amendment, Fleet, Launcher, Offer, Setting};
 
 use crate::cli::{Common, variables};
 use crate::output::show;
@@ -59,20 +59,20 @@ pub async fn run(args: Args, common: &Common) -> Result<()> {
     let is_made_here = supplied.is_none();
     let secret = supplied.transpose()?.or_else(|| (!args.no_auth).then(Secret::generate));
 
-    let Serving { link, url, driver, .. } = args.serving.start_data_plane(NonZeroUsize::MIN)?;
+    let Serving { link, url, driver, key_files, drain_limit, .. } =
+        args.serving.start_data_plane(NonZeroUsize::MIN)?;
     // A gateway on the same account may keep its state there.
-    let launcher = Launcher::hiding(common.data_dir().ok().as_deref(), None).await?;
+    let launcher =
+        Launcher::hiding(common.data_dir().ok().as_deref(), None).await?.hiding_too(key_files);
     let fleet = Fleet::start(link, launcher, Setting::Adapter);
-    let declared = Declaration {
-        offers: vec![server.into()],
-        keys: secret
-            .iter()
-            .map(|secret| (KEY_VARIABLE.to_owned(), Key::for_operator(secret)))
-            .collect(),
-        session_secret: random_bytes(),
+    let settings = Settings {
+        secret: random_bytes(),
         default_server: Some(name.clone()),
+        ..Settings::default()
     };
-    fleet.publish(declared).await?;
+    let key = |secret| Amendment::Key(KEY_VARIABLE.into(), Key::for_operator(secret).into());
+    let declared = [Amendment::Edit(Edit::Settings(settings)), Offer::from(server).into()];
+    fleet.publish(declared.into_iter().chain(secret.as_ref().map(key)).collect()).await;
     fleet.wake(name, secret.as_ref().map_or(Caller::Anonymous, |secret| Caller::Key(secret.id())));
 
     let key = secret.as_ref().filter(|_| is_made_here).map(Secret::expose);
@@ -87,7 +87,7 @@ pub async fn run(args: Args, common: &Common) -> Result<()> {
         format!("Serving: {url} (on {driver})\nHealth:  {health_url}{key}")
     })?;
     stop.next().await;
-    args.serving.shut_down(|limit| fleet.shut_down(limit), &mut stop).await
+    stop.shut_down(drain_limit, fleet.shut_down(drain_limit)).await
 }
 
 impl Args {

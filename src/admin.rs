@@ -6,9 +6,10 @@ use anyhow::{Context, Result, bail};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use toolquay_controlplane::api::Failure;
+use toolquay_controlplane::api::{Failure, Page, PageQuery};
 use toolquay_controlplane::{AdminAccess, DataDir};
 use ureq::http::{Method, Request};
+use url::form_urlencoded;
 
 use crate::cli::Common;
 
@@ -18,6 +19,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Admin {
     access: AdminAccess,
     agent: ureq::Agent,
+    if_match: Option<String>,
 }
 
 impl Admin {
@@ -33,7 +35,35 @@ impl Admin {
         // The token goes to the gateway alone: through no proxy, and after no redirect.
         let options =
             ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
-        Ok(Self { access, agent: options.timeout_global(Some(TIMEOUT)).build().into() })
+        Ok(Self {
+            access,
+            agent: options.timeout_global(Some(TIMEOUT)).build().into(),
+            if_match: None,
+        })
+    }
+
+    pub fn if_match(self, revision: Option<String>) -> Self {
+        Self { if_match: revision, ..self }
+    }
+
+    /// Every page of a collection.
+    pub fn all<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        filters: &[(&str, String)],
+    ) -> Result<Vec<T>> {
+        let (mut all, mut after) = (Vec::new(), None);
+        loop {
+            let mut query = form_urlencoded::Serializer::new(String::new());
+            query.extend_pairs(filters).extend_pairs(after.map(|own| ("after", own)));
+            let limit = PageQuery::MAX_LIMIT;
+            let page: Page<T> = self.get(&format!("{path}?limit={limit}&{}", query.finish()))?;
+            all.extend(page.items);
+            after = page.next;
+            if after.is_none() {
+                return Ok(all);
+            }
+        }
     }
 
     pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
@@ -44,17 +74,12 @@ impl Admin {
         self.send(Method::POST, path, serde_json::to_vec(body)?)
     }
 
-    pub fn delete<T: DeserializeOwned>(&self, collection: &str, name: &str) -> Result<T> {
-        self.send(Method::DELETE, &member(collection, name), ())
+    pub fn put<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        self.send(Method::PUT, path, serde_json::to_vec(body)?)
     }
 
-    pub fn put<T: DeserializeOwned>(
-        &self,
-        collection: &str,
-        name: &str,
-        body: &impl Serialize,
-    ) -> Result<T> {
-        self.send(Method::PUT, &member(collection, name), serde_json::to_vec(body)?)
+    pub fn delete<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.send(Method::DELETE, path, ())
     }
 
     fn send<T: DeserializeOwned>(
@@ -68,6 +93,8 @@ impl Admin {
         let request = request
             .header("authorization", format!("Bearer {token}"))
             .header("content-type", "application/json");
+        let request =
+            self.if_match.iter().fold(request, |request, own| request.header("if-match", own));
         let unreachable = || format!("cannot reach the gateway at {url}");
         let mut response = self
             .agent
@@ -82,12 +109,13 @@ impl Admin {
             .with_context(unreachable)?;
         let foreign = || format!("{url} is not Toolquay's admin API (HTTP {status})");
         if !status.is_success() {
-            bail!(serde_json::from_slice::<Failure>(&body).with_context(foreign)?.error);
+            bail!(serde_json::from_slice::<Failure>(&body).with_context(foreign)?.error.message);
         }
         serde_json::from_slice(&body).with_context(foreign)
     }
 }
 
-fn member(collection: &str, name: &str) -> String {
+/// The path of one of a collection, whatever its name.
+pub fn member(collection: &str, name: &str) -> String {
     format!("{collection}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
 }

@@ -7,7 +7,9 @@ use clap::{Args, Parser, Subcommand};
 use toolquay_config::{Environment, ServerName};
 use toolquay_loadtest::demo::DEMO_COMMAND;
 
-use crate::{adapt, connect, deploy, doctor, keys, loadtest, secrets, status, up};
+use crate::{
+    adapt, apply, connect, dataplane, deploy, doctor, keys, loadtest, secrets, status, up, usage,
+};
 
 /// Turns any MCP server into an authenticated URL
 #[derive(Parser)]
@@ -23,6 +25,8 @@ pub struct Cli {
 pub enum Command {
     /// Serve the servers of a configuration file, or a demo server
     Up(up::Args),
+    /// Make a file's servers the running gateway's, in one change
+    Apply(apply::Args),
     /// Create, list and revoke keys
     #[command(subcommand)]
     Key(keys::Command),
@@ -43,6 +47,14 @@ pub enum Command {
     Status,
     /// Show what a server has printed
     Logs(status::LogsArgs),
+    /// Show a month's calls by server, key and tool
+    Usage(usage::Args),
+    /// Run the half of `up` that stores, builds and starts servers
+    Controlplane(up::ControlPlaneArgs),
+    /// Run the half of `up` that serves clients
+    Dataplane(dataplane::Args),
+    /// Print the token with which a data plane on another machine joins
+    JoinToken,
     /// Serve one stdio server at /mcp and /sse, with no configuration and no stored state
     Adapt(adapt::Args),
     /// Offer a remote server on stdin and stdout, for a client that can only run commands
@@ -72,6 +84,30 @@ pub struct Common {
     /// Print one JSON value
     #[arg(long, global = true)]
     pub json: bool,
+    /// How a gateway writes its own log, on standard error
+    #[arg(
+        long,
+        global = true,
+        env = "TOOLQUAY_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
+    pub log_format: LogFormat,
+    /// error, warn, info, or debug, which adds each call and what servers print
+    #[arg(
+        long,
+        global = true,
+        env = "TOOLQUAY_LOG_LEVEL",
+        value_name = "LEVEL",
+        default_value = "info"
+    )]
+    pub log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 impl Common {

@@ -11,7 +11,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use toolquay_config::link::{self, LogLine};
 use toolquay_config::{
-    Auth, HostPolicy, Limits, Policy, Remote, Route, ServerName, Snapshot, random_bytes,
+    Auth, Change, Edit, HostPolicy, Limits, Policy, Remote, Route, ServerName, Settings,
+    random_bytes,
 };
 use toolquay_controlplane::printable;
 use toolquay_dataplane::{Input, Options};
@@ -83,7 +84,7 @@ pub fn run(mut args: Args) -> Result<()> {
         drop(batches);
         on_failure.send(Input::Stop)
     });
-    toolquay_dataplane::serve_one_client(&snapshot, options, data, (input, output.clone()))?;
+    toolquay_dataplane::serve_one_client(&snapshot, options, &data, (input, output.clone()))?;
     let _ = output.send_timeout(Vec::new(), LAST_WRITES);
     match outcome.recv_timeout(LAST_WRITES) {
         Ok(Err(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -92,7 +93,7 @@ pub fn run(mut args: Args) -> Result<()> {
 }
 
 impl Args {
-    fn snapshot(self, is_bridge: bool) -> Result<Snapshot> {
+    fn snapshot(self, is_bridge: bool) -> Result<Change> {
         let header = |text: &String| {
             text.split_once(':').map(|(name, value)| (name.trim().to_owned(), value.to_owned()))
         };
@@ -111,13 +112,11 @@ impl Args {
             cache: Duration::ZERO,
             ..Policy::for_remote()
         };
+        let default_server = Some(self.name.clone());
+        let settings = Settings { secret: random_bytes(), default_server, ..Settings::default() };
         let route = Route::fixed(self.name, policy, Some(remote));
-        Ok(Snapshot {
-            routes: vec![route],
-            keys: Vec::new(),
-            session_secret: random_bytes(),
-            default_server: None,
-        })
+        let edits = vec![Edit::Settings(settings), Edit::Route(route.into())];
+        Ok(Change { version: 1, is_whole: true, edits })
     }
 }
 

@@ -1,11 +1,10 @@
 //! `toolquay deploy`, `rollback`, `remove` and `webhook`.
 
-use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -20,7 +19,7 @@ use toolquay_sandbox::jail;
 
 use crate::admin::Admin;
 use crate::cli::{Common, variables};
-use crate::output::{count, show};
+use crate::output::{count, progress, show};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const TIME_TO_CANCEL: Duration = Duration::from_secs(2);
@@ -69,8 +68,29 @@ pub fn run(args: &Args, common: &Common) -> Result<()> {
     };
     let admin = Admin::find(common)?;
     let is_interrupted = watch_for_interruption()?;
-    let mut build: Build =
-        admin.post(&format!("servers/{name}/builds"), &NewDeployment { settings, env })?;
+    let build = admin.post(&format!("servers/{name}/builds"), &NewDeployment { settings, env })?;
+    let deployed = follow(&admin, build, &is_interrupted)?.map_err(|error| anyhow!(error))?;
+    show(common.json, &deployed, |own| describe("Deployed", own))
+}
+
+/// Shows each one's log, and returns why those that failed did.
+pub fn await_builds(admin: &Admin, builds: &[u64]) -> Result<Vec<String>> {
+    let mut failures = Vec::new();
+    for id in builds {
+        match follow(admin, admin.get(&format!("builds/{id}"))?, &AtomicBool::new(false))? {
+            Ok(deployed) => progress(format_args!("{}", describe("Deployed", &deployed))),
+            Err(cause) => failures.push(cause),
+        }
+    }
+    Ok(failures)
+}
+
+/// Shows a build's log until it ends.
+fn follow(
+    admin: &Admin,
+    mut build: Build,
+    is_interrupted: &AtomicBool,
+) -> Result<Result<Deployed, String>> {
     let (mut after, mut has_waited) = (0, Duration::ZERO);
     loop {
         for line in &build.log {
@@ -85,10 +105,8 @@ pub fn run(args: &Args, common: &Common) -> Result<()> {
             after = line.sequence;
         }
         match build.state {
-            BuildState::Deployed(deployed) => {
-                return show(common.json, &deployed, |own| describe("Deployed", own));
-            }
-            BuildState::Failed { error } => bail!(error),
+            BuildState::Deployed(deployed) => return Ok(Ok(deployed)),
+            BuildState::Failed { error } => return Ok(Err(error)),
             BuildState::Waiting => {
                 has_waited += POLL_INTERVAL;
                 if has_waited == 10 * POLL_INTERVAL {
@@ -99,7 +117,7 @@ pub fn run(args: &Args, common: &Common) -> Result<()> {
         }
         std::thread::sleep(POLL_INTERVAL);
         build = match is_interrupted.load(Ordering::Relaxed) {
-            true => admin.delete("builds", &build.id.to_string())?,
+            true => admin.delete(&format!("builds/{}", build.id))?,
             false => admin.get(&format!("builds/{}?after={after}", build.id))?,
         };
     }
@@ -188,7 +206,7 @@ pub fn rollback(name: &ServerName, common: &Common) -> Result<()> {
 }
 
 pub fn remove(name: &ServerName, common: &Common) -> Result<()> {
-    let removed = Admin::find(common)?.delete("servers", name.as_str())?;
+    let removed = Admin::find(common)?.delete(&format!("servers/{name}"))?;
     show(common.json, &removed, |Removed { revoked_keys, .. }| {
         let keys = revoked_keys
             .iter()
@@ -214,9 +232,4 @@ fn describe(verb: &str, Deployed { name, url, tools, deployment }: &Deployed) ->
         deployment.commit.as_ref().map(|commit| format!(" at {commit:.10}")).unwrap_or_default();
     let tools = tools.map(|tools| format!(", with {}", count(tools, "tool"))).unwrap_or_default();
     format!("{verb} {}{commit} as `{name}`{tools}: {url}", printable(&deployment.source))
-}
-
-/// Standard output is for the result alone.
-fn progress(line: std::fmt::Arguments) {
-    let _ = writeln!(io::stderr(), "{line}");
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use toolquay_config::{Scope, ServerName};
 use toolquay_controlplane::api::{CreatedKey, KeyInfo, NewKey};
 
-use crate::admin::Admin;
+use crate::admin::{Admin, member};
 use crate::cli::{Common, variables};
 use crate::output::{label, show, table};
 
@@ -33,6 +33,9 @@ pub struct CreateArgs {
     /// How long it works, such as 30d or 12h [default: for ever]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     expires: Option<Duration>,
+    /// The most calls in a UTC month, to all its servers together [default: no limit]
+    #[arg(long, value_name = "N")]
+    monthly_quota: Option<u32>,
     /// The caller's own credential for its one --server, or with NAME alone passed on; repeatable
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
@@ -43,12 +46,21 @@ pub struct CreateArgs {
 
 pub fn run(command: Command, common: &Common) -> Result<()> {
     match command {
-        Command::Create(CreateArgs { name, servers, scopes, expires, env, operator }) => {
+        Command::Create(CreateArgs {
+            name,
+            servers,
+            scopes,
+            expires,
+            monthly_quota,
+            env,
+            operator,
+        }) => {
             let new = NewKey {
                 name,
                 servers,
                 scopes,
                 expires_in_seconds: expires.map(|time| time.as_secs()),
+                monthly_quota,
                 operator,
                 env: variables(&env)?,
             };
@@ -61,21 +73,21 @@ pub fn run(command: Command, common: &Common) -> Result<()> {
             })
         }
         Command::List => {
-            show(common.json, &Admin::find(common)?.get("keys")?, |keys: &Vec<KeyInfo>| {
+            show(common.json, &Admin::find(common)?.all("keys", &[])?, |keys: &Vec<KeyInfo>| {
                 describe(keys)
             })
         }
-        Command::Revoke { name } => {
-            show(common.json, &Admin::find(common)?.delete("keys", &name)?, |key: &KeyInfo| {
-                format!("Revoked `{}`.", key.name)
-            })
-        }
+        Command::Revoke { name } => show(
+            common.json,
+            &Admin::find(common)?.delete(&member("keys", &name))?,
+            |key: &KeyInfo| format!("Revoked `{}`.", key.name),
+        ),
     }
 }
 
 fn describe<'a>(keys: impl IntoIterator<Item = &'a KeyInfo>) -> String {
-    let heading =
-        ["NAME", "ID", "STATE", "OPERATOR", "EXPIRES", "SERVERS", "SCOPES"].map(String::from);
+    let heading = ["NAME", "ID", "STATE", "OPERATOR", "EXPIRES", "QUOTA", "SERVERS", "SCOPES"]
+        .map(String::from);
     let rows = keys.into_iter().map(|key| {
         [
             key.name.clone(),
@@ -83,6 +95,7 @@ fn describe<'a>(keys: impl IntoIterator<Item = &'a KeyInfo>) -> String {
             label(key.state),
             if key.operator { "yes" } else { "no" }.into(),
             key.expires_at.clone().unwrap_or_else(|| "never".into()),
+            key.monthly_quota.map_or_else(|| "none".into(), |own| own.to_string()),
             if key.servers.is_empty() { "all".into() } else { spaced(&key.servers) },
             spaced(&key.scopes),
         ]

@@ -2,8 +2,10 @@
 
 mod adapt;
 mod admin;
+mod apply;
 mod cli;
 mod connect;
+mod dataplane;
 mod deploy;
 mod doctor;
 mod internal;
@@ -15,6 +17,7 @@ mod serving;
 mod status;
 mod tls;
 mod up;
+mod usage;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -22,8 +25,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use toolquay_controlplane::SHIM_COMMAND;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt;
+use tracing_subscriber::prelude::*;
 
-use self::cli::{Cli, Command};
+use self::cli::{Cli, Command, Common, LogFormat};
 
 fn main() -> ExitCode {
     // There is one of these for each instance, so it is spared the time and memory of the parser.
@@ -38,8 +45,14 @@ fn main() -> ExitCode {
 }
 
 fn run(Cli { command, common }: Cli) -> Result<()> {
+    start_log(&common);
     match command {
-        Command::Up(args) => block_on(up::run(args, &common)),
+        Command::Up(args) => block_on(up::both_planes(args, &common)),
+        Command::Controlplane(args) => block_on(up::control_plane(args, &common)),
+        Command::Dataplane(args) => block_on(dataplane::run(args, &common)),
+        Command::JoinToken => status::join_token(&common),
+        Command::Apply(args) => apply::run(&args, &common),
+        Command::Usage(args) => usage::run(args, &common),
         Command::Adapt(args) => block_on(adapt::run(args, &common)),
         Command::Connect(args) => connect::run(args),
         Command::Key(command) => keys::run(command, &common),
@@ -60,13 +73,21 @@ fn run(Cli { command, common }: Cli) -> Result<()> {
     }
 }
 
+fn start_log(common: &Common) {
+    // Log lines are best effort: a gateway outlives its terminal.
+    let lines =
+        fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let lines = match common.log_format {
+        LogFormat::Text => lines.boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    // A library's own lines can hold a query or a header.
+    let level = common.log_level;
+    let filter = Targets::new().with_target("toolquay", level).with_default(level.min(Level::WARN));
+    tracing_subscriber::registry().with(lines.with_filter(filter)).init();
+}
+
 /// One thread is plenty: no call passes through here.
 fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
-    // Log lines are best effort: a gateway outlives its terminal.
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }

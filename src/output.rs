@@ -10,6 +10,11 @@ pub fn say(text: impl Display) -> bool {
     writeln!(io::stdout(), "{text}").is_ok()
 }
 
+/// Standard output is for the result alone.
+pub fn progress(line: std::fmt::Arguments) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
 /// Prints `value` as one line of JSON, or what `describe` makes of it.
 pub fn show<T: Serialize>(
     json: bool,

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use toolquay_config::ServerName;
 use toolquay_controlplane::api::SecretValue;
 
-use crate::admin::Admin;
+use crate::admin::{Admin, member};
 use crate::cli::Common;
 use crate::output::show;
 
@@ -32,13 +32,14 @@ pub fn run(command: Command, common: &Common) -> Result<()> {
                 !key.contains('='),
                 "give the variable's name alone; its value is read from standard input"
             );
-            let names =
-                admin.put(&secrets(&name), &key, &SecretValue { value: read_value(&key)? })?;
+            let names = admin
+                .put(&member(&secrets(&name), &key), &SecretValue { value: read_value(&key)? })?;
             (names, Some(format!("Set {key} for `{name}`.")))
         }
-        Command::Unset { name, key } => {
-            (admin.delete(&secrets(&name), &key)?, Some(format!("Deleted {key} from `{name}`.")))
-        }
+        Command::Unset { name, key } => (
+            admin.delete(&member(&secrets(&name), &key))?,
+            Some(format!("Deleted {key} from `{name}`.")),
+        ),
         Command::List { name } => (admin.get(&secrets(&name))?, None),
     };
     show(common.json, &names, |names| text.unwrap_or_else(|| names.join("\n")))

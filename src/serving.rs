@@ -1,33 +1,35 @@
-//! What `up` and `adapt` share: a data plane on a port, and an orderly end.
+//! What the commands that serve share: a data plane on a port, and an orderly end.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use rustix::process::{Resource, Rlimit};
+use rustls::server::ResolvesServerCert;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use toolquay_config::link::{self, ControlEnd};
 use toolquay_config::{HostPolicy, Limits};
-use toolquay_controlplane::Error;
 use toolquay_dataplane::{Driver, Options};
 use url::{Position, Url};
 
+use crate::tls;
+
 /// Servers inherit the limit, and some loop over every descriptor that it allows.
 const MOST_DESCRIPTORS: u64 = 1 << 18;
+const MAX_WORKERS: usize = 1024;
+const DEFAULT_ADDRESS: &str = "127.0.0.1:8787";
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Where clients connect
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8787", value_parser = socket_address)]
-    pub listen: SocketAddr,
-    /// Servers are also at NAME.<DOMAIN>
-    #[arg(long, default_value = "localhost", value_parser = host_name)]
-    domain: String,
-    /// Another name that clients use for this host; repeatable
-    #[arg(long = "allow-host", value_name = "NAME", value_parser = host_name)]
-    aliases: Vec<String>,
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS, value_parser = socket_address)]
+    listen: SocketAddr,
+    #[command(flatten)]
+    names: Names,
     /// A web origin whose pages may call the gateway, such as https://app.example.com; repeatable
     #[arg(long = "allow-origin", value_name = "ORIGIN", value_parser = web_origin)]
     origins: Vec<String>,
@@ -35,9 +37,26 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 20)]
     drain_seconds: u32,
     #[command(flatten)]
-    pub tls: crate::tls::Args,
+    tls: tls::Args,
     #[command(flatten)]
     limits: LimitArgs,
+}
+
+#[derive(clap::Args)]
+pub struct Names {
+    /// Servers are also at NAME.<DOMAIN>
+    #[arg(long, default_value = "localhost", value_parser = host_name)]
+    domain: String,
+    /// Another name that clients use for this host; repeatable
+    #[arg(long = "allow-host", value_name = "NAME", value_parser = host_name)]
+    aliases: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Workers {
+    /// Data plane threads [default: one for each core]
+    #[arg(long, value_name = "N")]
+    workers: Option<NonZeroUsize>,
 }
 
 #[derive(clap::Args)]
@@ -91,7 +110,7 @@ fn host_name(text: &str) -> Result<String> {
 }
 
 /// As a browser writes it in the `Origin` header.
-fn web_origin(text: &str) -> Result<String> {
+pub fn web_origin(text: &str) -> Result<String> {
     let is_origin = |url: &Url| {
         matches!(&url[Position::AfterPort..], "" | "/")
             && url.username().is_empty()
@@ -106,26 +125,75 @@ fn web_origin(text: &str) -> Result<String> {
 /// A data plane that is waiting for its first snapshot.
 pub struct Serving {
     pub link: ControlEnd,
-    /// As it is bound.
-    pub address: SocketAddr,
+    /// As it is bound. `None` if it only tries servers.
+    pub address: Option<SocketAddr>,
     pub url: String,
+    pub workers: NonZeroUsize,
     pub driver: Driver,
+    pub hosts: HostPolicy,
+    pub certificates: Option<Arc<dyn ResolvesServerCert>>,
+    pub key_files: Vec<PathBuf>,
+    pub drain_limit: Duration,
+}
+
+impl Serving {
+    /// For a control plane, which verifies deploys whether or not a data plane has joined.
+    pub fn for_trials(names: &Names, tls: &tls::Args) -> Result<Self> {
+        Self::start(None, options(NonZeroUsize::MIN, names, tls)?, tls)
+    }
+
+    fn start(listen: Option<SocketAddr>, options: Options, tls: &tls::Args) -> Result<Self> {
+        raise_descriptor_limit();
+        let is_encrypted = options.certificates.is_some();
+        let bound = listen.map(|address| bind(address, "--listen", is_encrypted));
+        let (listener, reached_at) = bound.transpose()?.unzip();
+        let (link, data_end) = link::in_process();
+        let driver = toolquay_dataplane::start(listener, &options, data_end)
+            .context("cannot start the data plane")?;
+        if let Driver::Epoll(reason) = &driver {
+            tracing::warn!("io_uring is refused here, so the data plane runs on epoll: {reason}");
+        }
+        let scheme = if is_encrypted { "https" } else { "http" };
+        let Options { workers, hosts, certificates, .. } = options;
+        Ok(Self {
+            link,
+            address: listen
+                .zip(reached_at)
+                .map(|(asked, own)| SocketAddr::new(asked.ip(), own.port())),
+            url: format!(
+                "{scheme}://{}",
+                reached_at.map_or(DEFAULT_ADDRESS.into(), |own| own.to_string())
+            ),
+            workers,
+            driver,
+            hosts,
+            certificates,
+            key_files: tls.key_files(),
+            drain_limit: Duration::ZERO,
+        })
+    }
+}
+
+fn options(workers: NonZeroUsize, names: &Names, tls: &tls::Args) -> Result<Options> {
+    let (domain, aliases) = (names.domain.clone(), names.aliases.clone());
+    let hosts = HostPolicy { domain, aliases, origins: Vec::new() };
+    Ok(Options { workers, hosts, limits: Limits::DEFAULT, certificates: tls.certificates()? })
+}
+
+impl Workers {
+    pub fn count(&self) -> Result<NonZeroUsize> {
+        let count = self.workers.map_or_else(std::thread::available_parallelism, Ok)?;
+        ensure!(count.get() <= MAX_WORKERS, "--workers can be at most {MAX_WORKERS}");
+        Ok(count)
+    }
 }
 
 impl Args {
-    pub fn hosts(&self) -> HostPolicy {
-        HostPolicy {
-            domain: self.domain.clone(),
-            aliases: self.aliases.clone(),
-            origins: self.origins.clone(),
-        }
-    }
-
     pub fn start_data_plane(&self, workers: NonZeroUsize) -> Result<Serving> {
-        raise_descriptor_limit();
-        let (listener, address) = bind(self.listen, "--listen")?;
+        let mut options = options(workers, &self.names, &self.tls)?;
+        options.hosts.origins = self.origins.clone();
         let given = &self.limits;
-        let limits = Limits {
+        options.limits = Limits {
             request_bytes: given.max_request_bytes,
             message_bytes: given.max_message_bytes,
             header_bytes: given.max_header_bytes,
@@ -136,42 +204,23 @@ impl Args {
             client_timeout: Duration::from_secs(given.client_timeout_seconds),
             session_lifetime: Duration::from_secs(given.session_seconds),
         };
-        let (link, data_end) = link::in_process();
-        let certificates = self.tls.certificates()?;
-        let scheme = if certificates.is_some() { "https" } else { "http" };
-        let options = Options { workers, hosts: self.hosts(), limits, certificates };
-        let driver = toolquay_dataplane::start(listener, &options, data_end)
-            .context("cannot start the data plane")?;
-        if let Driver::Epoll(reason) = &driver {
-            tracing::warn!("io_uring is refused here, so the data plane runs on epoll: {reason}");
-        }
-        let (url, address) =
-            (format!("{scheme}://{address}"), SocketAddr::new(self.listen.ip(), address.port()));
-        Ok(Serving { link, address, url, driver })
-    }
-
-    /// Drains and stops every server. A second signal stops the wait, and the shims do the rest.
-    pub async fn shut_down<F: Future<Output = Result<(), Error>>>(
-        &self,
-        stop: impl FnOnce(Duration) -> F,
-        signals: &mut StopSignals,
-    ) -> Result<()> {
-        tracing::info!("shutting down; calls in flight have up to {} s", self.drain_seconds);
-        tokio::select! {
-            stopped = stop(Duration::from_secs(self.drain_seconds.into())) => Ok(stopped?),
-            () = signals.next() => Ok(()),
-        }
+        let drain_limit = Duration::from_secs(self.drain_seconds.into());
+        Ok(Serving { drain_limit, ..Serving::start(Some(self.listen), options, &self.tls)? })
     }
 }
 
 /// Also returns the address at which this host reaches the listener.
-pub fn bind(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr)> {
+pub fn bind(
+    address: SocketAddr,
+    flag: &str,
+    is_encrypted: bool,
+) -> Result<(TcpListener, SocketAddr)> {
     let listener = TcpListener::bind(address)
         .with_context(|| format!("cannot listen on {address} (see {flag})"))?;
     let mut bound = listener.local_addr()?;
-    if !bound.ip().is_loopback() {
+    if !bound.ip().is_loopback() && !is_encrypted {
         tracing::warn!(
-            "{bound} is open to other hosts and is not encrypted; put a TLS proxy in front of it"
+            "{bound} is open to other hosts and is not encrypted; see --tls-cert, or put a TLS proxy in front of it"
         );
     }
     if bound.ip().is_unspecified() {
@@ -200,6 +249,19 @@ pub struct StopSignals([Signal; 2]);
 impl StopSignals {
     pub fn listen() -> Result<Self> {
         Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    /// Waits for `stop`. A second signal stops the wait, and the shims do the rest.
+    pub async fn shut_down<E: Into<anyhow::Error>>(
+        &mut self,
+        limit: Duration,
+        stop: impl Future<Output = Result<(), E>>,
+    ) -> Result<()> {
+        tracing::info!("shutting down; calls in flight have up to {} s", limit.as_secs());
+        tokio::select! {
+            stopped = stop => stopped.map_err(Into::into),
+            () = self.next() => Ok(()),
+        }
     }
 
     pub async fn next(&mut self) {

@@ -1,10 +1,10 @@
-//! `toolquay status` and `toolquay logs`.
+//! `toolquay status`, `logs` and `join-token`.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use toolquay_config::ServerName;
-use toolquay_controlplane::api::{Gateway, LogEntry, Status};
+use toolquay_controlplane::api::{Gateway, JoinToken, LogEntry, Status};
 use toolquay_controlplane::printable;
 
 use crate::admin::Admin;
@@ -22,19 +22,39 @@ pub struct LogsArgs {
 }
 
 pub fn show(common: &Common) -> Result<()> {
-    output::show(common.json, &Admin::find(common)?.get("status")?, describe)
+    let admin = Admin::find(common)?;
+    let status = Status {
+        gateway: admin.get("status")?,
+        servers: admin.all("servers", &[])?,
+        data_planes: admin.all("dataplanes", &[])?,
+    };
+    output::show(common.json, &status, describe)
+}
+
+pub fn join_token(common: &Common) -> Result<()> {
+    let token = Admin::find(common)?.get("join-token")?;
+    output::show(common.json, &token, |JoinToken { token }| token.clone())
 }
 
 pub fn headline(gateway: &Gateway) -> String {
-    let Gateway { version, url, workers, driver, confinement, .. } = gateway;
+    let Gateway { version, url, admin_url, workers, driver, confinement, .. } = gateway;
     let confinement = match confinement {
         Some(mechanism) => format!("servers confined by {mechanism}"),
         None => "servers unconfined, so only operator keys work".to_owned(),
     };
-    format!(
-        "Toolquay {version} at {url} ({} on {driver}; {confinement})",
-        count(*workers, "worker")
-    )
+    match workers.zip(driver.as_ref()) {
+        Some((workers, driver)) => {
+            format!(
+                "Toolquay {version} at {url} ({} on {driver}; {confinement})",
+                count(workers, "worker")
+            )
+        }
+        None => format!("Toolquay {version} control plane at {admin_url} ({confinement})"),
+    }
+}
+
+pub fn no_data_plane(Gateway { admin_url, .. }: &Gateway) -> String {
+    format!("Clients are served by `toolquay dataplane --controlplane {admin_url}`.")
 }
 
 fn describe(status: &Status) -> String {
@@ -82,6 +102,16 @@ fn describe(status: &Status) -> String {
     });
     if deployments.clone().next().is_some() {
         sections.push(table([heading].into_iter().chain(deployments)));
+    }
+    let heading = ["DATA PLANE", "STATE", "SINCE", "WORKERS", "HOST", "URL"].map(String::from);
+    let planes = status.data_planes.iter().map(|own| {
+        let state = if own.joined { "joined" } else { "away" };
+        [&own.id, state, &own.since, &own.workers.to_string(), &own.host, &own.url].map(printable)
+    });
+    if !status.data_planes.is_empty() {
+        sections.push(table([heading].into_iter().chain(planes)));
+    } else if status.gateway.workers.is_none() {
+        sections.push(no_data_plane(&status.gateway));
     }
     let errors = status
         .servers

@@ -73,8 +73,8 @@ impl Secret {
 }
 
 /// SHA-256. A secret of 256 random bits cannot be guessed, so a slow hash would add nothing.
-#[derive(Clone, Copy, Debug, Eq)]
-pub struct Digest(pub [u8; 32]);
+#[derive(Clone, Copy, Debug, Eq, Serialize, Deserialize)]
+pub struct Digest(#[serde(with = "hex")] pub [u8; 32]);
 
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
@@ -88,8 +88,8 @@ impl PartialEq for Digest {
     }
 }
 
-/// All that a data plane knows of a key.
-#[derive(Clone, Debug)]
+/// All that a data plane knows of a key. Its scopes never change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Key {
     pub id: KeyId,
     pub digest: Digest,
@@ -97,6 +97,8 @@ pub struct Key {
     pub servers: Vec<ServerName>,
     pub grant: Grant,
     pub expires: Option<SystemTime>,
+    /// Calls to all its servers together.
+    pub monthly_quota: Option<u32>,
     /// Held by whoever runs the gateway, and so trusted with that account's files.
     pub operator: bool,
     /// Set if it has credentials of its own for its one server. A data plane is given only those
@@ -113,6 +115,7 @@ impl Key {
             servers: Vec::new(),
             grant: Grant::everything(),
             expires: None,
+            monthly_quota: None,
             operator: true,
             credentials: None,
         }

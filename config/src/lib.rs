@@ -1,5 +1,6 @@
 //! What operators declare (servers, keys, scopes, limits), and the messages between the planes.
 
+mod caller;
 mod egress;
 pub mod file;
 mod hosts;
@@ -9,15 +10,20 @@ mod limits;
 pub mod link;
 mod mask;
 mod name;
+pub mod private_files;
 mod recollection;
 mod remote;
+mod route;
 mod scope;
 mod server;
 mod snapshot;
 mod source;
 mod uri;
+pub mod usage;
+mod vault;
 pub mod web;
 
+pub use caller::{Caller, SubjectId};
 pub use egress::Egress;
 pub use hosts::{HostPolicy, Site, Untrusted};
 pub use issuer::TokenIssuer;
@@ -27,10 +33,12 @@ pub use mask::Mask;
 pub use name::{InvalidName, ServerName};
 pub use recollection::{Audience, ListPage, Recollection, Recollections};
 pub use remote::Remote;
+pub use route::{Access, Route};
 pub use scope::{Grant, InvalidScope, ListView, Scope};
 pub use server::{
-    Allowance, Auth, Environment, Isolation, Policy, Program, Server, Sourced, ToolSwitches,
-    Upstream, Walls,
+    Allowance, Auth, Environment, Isolation, Policy, Program, RateLimit, Server, Sourced,
+    ToolSwitches, Upstream, Walls,
 };
-pub use snapshot::{Access, Route, Snapshot};
+pub use snapshot::{Change, Edit, Remembered, Settings, Snapshot};
 pub use source::{Recipe, Source};
+pub use vault::Vault;

@@ -1,7 +1,7 @@
 //! The messages between the control plane and a data plane.
 //!
-//! Orders and reports are bounded by what causes them: each instance has a few outstanding, and
-//! the control plane sends one snapshot at a time. Only log lines can flood, so they travel apart.
+//! Orders and reports are bounded by what causes them: each instance has a few outstanding, each
+//! worker reports its counts once a tick, and a data plane that falls behind is dropped. Only log lines can flood, so they travel apart.
 
 use std::fmt;
 use std::os::fd::OwnedFd;
@@ -12,7 +12,9 @@ use flume::{Receiver, Sender};
 use serde::{Deserialize, Serialize};
 use toolquay_protocol::ClientCapabilities;
 
-use crate::{Audience, Digest, KeyId, Recollection, ServerName, Snapshot};
+use crate::usage::Usage;
+use crate::web::{WebRequest, WebResponse};
+use crate::{Caller, Change, Digest, Remembered, ServerName};
 
 /// Longer log lines are cut.
 pub const MAX_LOG_LINE_BYTES: usize = 8192;
@@ -27,34 +29,8 @@ pub fn cut_log_line(line: &[u8]) -> (String, bool) {
     (if is_cut { text.trim_end_matches('\u{fffd}') } else { &text }.to_owned(), is_cut)
 }
 
-/// On whose behalf a request is made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Caller {
-    Key(KeyId),
-    /// Anyone at a server that takes no key.
-    Anonymous,
-    /// The gateway itself, trying a server.
-    Gateway,
-}
-
-impl Caller {
-    /// What binds a sealed value to its caller. No key's id has a zero byte.
-    pub fn tag(self) -> [u8; 8] {
-        match self {
-            Self::Key(id) => id.0,
-            Self::Anonymous => [0; 8],
-            Self::Gateway => [0, 0, 0, 0, 0, 0, 0, 1],
-        }
-    }
-
-    pub fn from_tag(tag: [u8; 8]) -> Self {
-        let keyless = [Self::Anonymous, Self::Gateway].into_iter().find(|own| own.tag() == tag);
-        keyless.unwrap_or(Self::Key(KeyId(tag)))
-    }
-}
-
 /// One start of an instance. The worker that owns the instance numbers it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct InstanceId {
     pub worker: usize,
     pub serial: u64,
@@ -67,29 +43,94 @@ impl fmt::Display for InstanceId {
 }
 
 /// From the control plane.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     /// Answered by [`Report::Applied`] once every worker serves by it.
-    Apply(Arc<Snapshot>),
-    Instance(InstanceId, Lifecycle),
-    /// List all that a server offers to a client with these capabilities, and count its tools.
-    /// Answered by [`Report::Tried`], with the same number.
-    Try(u64, ServerName, ClientCapabilities),
-    /// Stop the process that has been idle longest. Answered by [`Report::MadeRoom`].
-    MakeRoom,
+    Apply(Arc<Change>),
+    Instance(InstanceId, Launch),
+    /// Answered by [`Report::Done`], with the same number.
+    Chore(u64, Chore),
     /// Start a caller's instance ahead of its first request.
     Wake(ServerName, Caller),
     /// What the health URL should complain of, if anything.
     Health(Option<String>),
-    /// Stop accepting, and give calls in flight this long. Answered by [`Report::Drained`].
+    /// Answers [`Report::Asked`].
+    Answer(Ticket, Answer),
+    /// Answers [`Report::Running`]. The shim is to send its notices to this socket from now on.
+    Observe(InstanceId, Descriptor),
+    /// The usage with this number, and all before it, is stored.
+    Stored(u64),
+}
+
+impl Order {
+    pub fn descriptor(&mut self) -> Option<&mut Descriptor> {
+        match self {
+            Self::Instance(_, Launch::Started(_, own)) | Self::Observe(_, own) => Some(own),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Chore {
+    /// List all that a server offers to a client with these capabilities, and count its tools.
+    Try(ServerName, ClientCapabilities),
+    /// Stop the process that has been idle longest, and count it.
+    MakeRoom,
+    /// Report what has been counted so far.
+    ReportUsage,
+    /// Stop accepting, give calls in flight this long, and stop every instance.
     Drain(Duration),
 }
 
-/// What happened to an instance's process.
-#[derive(Debug)]
-pub enum Lifecycle {
-    Started { stdin: OwnedFd, stdout: OwnedFd },
-    Exited { cause: String, next: Next },
+/// What came of [`Report::Start`].
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Launch {
+    /// The data plane now holds the shim's lifeline, and needs no control plane to keep it.
+    Started(Berth, Descriptor),
+    /// Completes "server NAME ...". It may follow `Started`, if the shim could not do its job.
+    Failed(String),
+}
+
+/// A socket that goes with a message. A link between processes carries it apart.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Descriptor {
+    #[serde(skip)]
+    pub socket: Option<OwnedFd>,
+}
+
+/// What a later run of the control plane needs to know of an instance.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Berth {
+    pub server: ServerName,
+    pub caller: Option<Caller>,
+    pub definition: Digest,
+    /// Names its temporary folder.
+    pub scratch: u64,
+    /// Which of its caller's layers it writes to.
+    pub slot: Option<usize>,
+}
+
+/// One question of one worker.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Ticket {
+    pub worker: usize,
+    pub number: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Question {
+    Web(Box<WebRequest>),
+    /// A token for this server is signed with an unknown key, so fetch its issuer's again.
+    SigningKeys(ServerName),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Web(WebResponse),
+    Done,
+    /// There is no control plane to ask, or it is too busy.
+    Unavailable,
 }
 
 /// What follows a server's exit.
@@ -120,35 +161,28 @@ impl Next {
 }
 
 /// From a data plane.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
-    Applied,
+    /// With the version.
+    Applied(u64),
     /// `caller` is `None` for an instance that all callers share.
     Start {
         instance: InstanceId,
         server: ServerName,
         caller: Option<Caller>,
     },
-    /// The instance's process is of no use and should be restarted, unless it already has been
-    /// since its `run`th start.
-    Broken {
-        instance: InstanceId,
-        run: u64,
-    },
+    /// After joining again: an instance that was started earlier.
+    Running(InstanceId, Berth),
     Stop(InstanceId),
     /// A handshake with a remote server has worked, or has failed for this reason.
     Reached(ServerName, Option<String>),
-    Tried(u64, Result<usize, String>),
-    /// Whether any process was idle.
-    MadeRoom(bool),
-    /// What an instance of this definition has said. Each has at most one for each tick.
-    Remembered {
-        server: ServerName,
-        definition: Digest,
-        audience: Audience,
-        recollection: Recollection,
-    },
-    Drained,
+    /// With what the chore counted, or why it failed.
+    Done(u64, Result<usize, String>),
+    /// Each instance has at most one for each tick.
+    Remembered(Box<Remembered>),
+    /// A link between processes numbers these, so that one that is sent again counts once.
+    Used(Option<u64>, Usage),
+    Asked(Ticket, Question),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -166,7 +200,7 @@ impl fmt::Display for LogSource {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct LogLine {
     pub server: ServerName,
     pub instance: InstanceId,
@@ -176,6 +210,20 @@ pub struct LogLine {
     pub is_cut: bool,
     /// Lines lost before this one because the queue was full.
     pub dropped: u64,
+}
+
+/// What a data plane says of itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Introduction {
+    /// The same after a restart.
+    pub id: String,
+    /// Differs after a restart.
+    pub run: u64,
+    pub host: String,
+    pub url: String,
+    pub workers: usize,
+    /// `io_uring` or `epoll`.
+    pub driver: String,
 }
 
 pub struct ControlEnd {
@@ -190,7 +238,7 @@ pub struct DataEnd {
     pub logs: Sender<LogLine>,
 }
 
-/// A link between two planes in one process.
+/// A link between two planes in one process, or between one of them and a socket.
 pub fn in_process() -> (ControlEnd, DataEnd) {
     let orders = flume::unbounded();
     let reports = flume::unbounded();

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use toolquay_protocol::list::Listing;
 use toolquay_protocol::{ClientCapabilities, Era};
 
-use crate::link::Caller;
+use crate::Caller;
 
 /// For one server. Past either, the oldest go.
 const MAX_BYTES: usize = 16 << 20;
@@ -52,7 +52,7 @@ impl Recollection {
 }
 
 /// To whom a server said it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Audience {
     /// [`Caller::Anonymous`] stands for all who share an instance.
     pub caller: Caller,
@@ -61,7 +61,7 @@ pub struct Audience {
 }
 
 /// All that is kept of one definition of a server, oldest first.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Recollections {
     entries: VecDeque<(Audience, Recollection)>,
     /// Callers whose home folders were written under an earlier definition.

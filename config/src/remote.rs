@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use toolquay_protocol::mirror;
 use url::Url;
 
@@ -11,7 +11,7 @@ use crate::Environment;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
 /// Its URL is http or https, and its headers are safe to write into a request.
-#[derive(Clone, PartialEq, Eq, Serialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Remote {
     url: Url,
     headers: Vec<(String, String)>,
@@ -24,7 +24,7 @@ pub struct Remote {
 }
 
 /// A part of a header's value.
-#[derive(Clone, PartialEq, Eq, Serialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Piece {
     Text(String),
     /// The name of one of a caller's own credentials.
@@ -121,6 +121,18 @@ impl Remote {
 
     pub fn headers(&self) -> &[(String, String)] {
         &self.headers
+    }
+
+    /// All of them, each `${caller:VAR}` left as it is.
+    pub(crate) fn headers_as_written(&self) -> Environment {
+        let written = |piece: &Piece| match piece {
+            Piece::Text(text) => text.clone(),
+            Piece::Credential(name) => format!("${{caller:{name}}}"),
+        };
+        let personal = self.personal.iter();
+        let personal =
+            personal.map(|(name, own)| (name.clone(), own.iter().map(written).collect()));
+        self.headers.iter().cloned().chain(personal).collect()
     }
 }
 

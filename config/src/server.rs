@@ -137,7 +137,7 @@ pub enum Isolation {
 }
 
 /// How the gateway treats a server's callers and instances.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Policy {
     pub auth: Auth,
     /// Whose tokens it takes beside the gateway's keys.
@@ -155,6 +155,17 @@ pub struct Policy {
     pub max_restarts: u32,
     pub filter_lists: bool,
     pub tools: ToolSwitches,
+    /// For each caller.
+    pub rate_limit: Option<RateLimit>,
+    /// For all callers together.
+    pub monthly_quota: Option<u32>,
+}
+
+/// At most so many requests in any stretch of time of this length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RateLimit {
+    pub requests: u32,
+    pub window: Duration,
 }
 
 impl Default for Policy {
@@ -171,6 +182,8 @@ impl Default for Policy {
             max_restarts: 10,
             filter_lists: true,
             tools: ToolSwitches::default(),
+            rate_limit: None,
+            monthly_quota: None,
         }
     }
 }
@@ -183,7 +196,7 @@ impl Policy {
 }
 
 /// Tools that the file switches off for everyone. In a pattern, `*` stands for any text.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ToolSwitches {
     /// A tool must match a pattern in each of these lists.
     pub only: Vec<Vec<String>>,

@@ -1,80 +1,126 @@
-//! Everything that a data plane needs to serve, as one immutable value.
+//! Everything that a data plane needs to serve, and the edits by which that changes.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use crate::{Auth, Digest, Environment, Isolation, Key, Policy, Recollections, Remote, ServerName};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug)]
-pub struct Snapshot {
-    pub routes: Vec<Route>,
-    /// Revoked keys are left out.
-    pub keys: Vec<Key>,
-    /// Seals session ids.
-    pub session_secret: [u8; 16],
+use crate::usage::{Account, Spent};
+use crate::{Audience, Digest, Key, KeyId, Recollection, Route, ServerName};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Settings {
+    /// Seals session ids and access tokens.
+    pub secret: [u8; 16],
     /// The server at `/mcp` on the bare host.
     pub default_server: Option<ServerName>,
+    /// The origin by which clients reach the gateway, if the operator has said.
+    pub public_url: Option<String>,
+    pub has_authorization_server: bool,
 }
 
-/// A server as a data plane sees it: without a hosted one's command or secrets.
-#[derive(Clone, Debug)]
-pub struct Route {
-    pub name: ServerName,
-    pub policy: Policy,
-    pub access: Access,
-    pub remote: Option<Remote>,
-    /// Changes whenever the server's running instances must be replaced.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Edit {
+    Settings(Settings),
+    Route(Arc<Route>),
+    RemoveRoute(ServerName),
+    Key(Arc<Key>),
+    RemoveKey(KeyId),
+    Remembered(Box<Remembered>),
+    /// What all data planes have counted against a quota.
+    Spent(Account, Spent),
+    /// An outside issuer's key set, by [`crate::TokenIssuer::key_source`]. `None` drops it.
+    SigningKeys(String, Option<Arc<str>>),
+    /// Refuses the access tokens of one grant, until the last of them would have expired.
+    RevokeTokens(u64, SystemTime),
+}
+
+/// What an instance of one definition of a server has said.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Remembered {
+    pub server: ServerName,
     pub definition: Digest,
-    /// Changes whenever a request that was let in before must be judged again.
-    pub rules: Digest,
-    pub recollections: Arc<Recollections>,
-    /// Whether it is tried with an empty home folder, so that any caller may see what it listed.
-    pub is_tried_apart: bool,
+    pub audience: Audience,
+    pub recollection: Recollection,
 }
 
-impl Route {
-    /// One that is open, and never changes.
-    pub fn fixed(name: ServerName, policy: Policy, remote: Option<Remote>) -> Self {
-        let constant = Digest::of(&[]);
-        Self {
-            name,
-            policy,
-            access: Access::Open,
-            remote,
-            definition: constant,
-            rules: constant,
-            recollections: Arc::default(),
-            is_tried_apart: false,
+/// Edits that come into force together.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    /// Rises through one run of the control plane.
+    pub version: u64,
+    /// It is a whole snapshot, so whatever it leaves out is gone.
+    pub is_whole: bool,
+    pub edits: Vec<Edit>,
+}
+
+#[derive(Default)]
+pub struct Snapshot {
+    pub version: u64,
+    pub settings: Settings,
+    pub routes: HashMap<ServerName, Arc<Route>>,
+    /// Revoked keys are left out.
+    pub keys: HashMap<KeyId, Arc<Key>>,
+    pub signing_keys: HashMap<String, Arc<str>>,
+    spent: HashMap<Account, Spent>,
+    revoked_tokens: HashMap<u64, SystemTime>,
+}
+
+impl Snapshot {
+    pub fn apply(&mut self, change: &Change) {
+        if change.is_whole {
+            *self = Self::default();
         }
+        self.version = change.version;
+        change.edits.iter().for_each(|edit| self.edit(edit.clone()));
     }
 
-    /// Whether a caller with these credentials of its own, or with none, can be served.
-    #[inline]
-    pub fn check_credentials(&self, own: Option<&Environment>) -> Result<(), String> {
-        let none = Environment::new();
-        let lacks = |name| !own.unwrap_or(&none).contains_key(name);
-        match self.remote.iter().flat_map(Remote::credential_names).find(|name| lacks(*name)) {
-            Some(name) => Err(format!("it needs the caller's own {name}, from `key create --env`")),
-            // The caller would act with someone else's account, and not know it.
-            None if own.is_some()
-                && (self.policy.isolation == Isolation::Shared || self.is_keyless()) =>
-            {
-                Err("its callers share one instance, which cannot have one caller's credentials"
-                    .into())
+    pub fn edit(&mut self, edit: Edit) {
+        match edit {
+            Edit::Settings(settings) => self.settings = settings,
+            Edit::Route(route) => drop(self.routes.insert(route.name.clone(), route)),
+            Edit::RemoveRoute(name) => {
+                self.routes.remove(&name);
+                self.spent.remove(&Account::Server(name));
             }
-            None => Ok(()),
+            Edit::Key(key) => drop(self.keys.insert(key.id, key)),
+            Edit::RemoveKey(id) => {
+                self.keys.remove(&id);
+                self.spent.remove(&Account::Key(id));
+            }
+            Edit::Remembered(remembered) => drop(self.remember(*remembered)),
+            Edit::Spent(account, spent) => drop(self.spent.insert(account, spent)),
+            Edit::SigningKeys(source, Some(keys)) => drop(self.signing_keys.insert(source, keys)),
+            Edit::SigningKeys(source, None) => drop(self.signing_keys.remove(&source)),
+            Edit::RevokeTokens(family, until) => drop(self.revoked_tokens.insert(family, until)),
         }
     }
 
-    /// A server that takes no key cannot be kept to the operator's.
-    pub fn is_keyless(&self) -> bool {
-        self.policy.auth == Auth::None && self.access != Access::OperatorOnly
+    /// Returns the audiences that were dropped to make room. `None` if the definition is gone.
+    pub fn remember(&mut self, remembered: Remembered) -> Option<Vec<Audience>> {
+        let Remembered { server, definition, audience, recollection } = remembered;
+        let route = self.routes.get_mut(&server).filter(|own| own.definition == definition)?;
+        Some(Arc::make_mut(route).recollections.insert(audience, recollection))
     }
-}
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Access {
-    Open,
-    /// This host cannot hide the gateway's files from the server.
-    OperatorOnly,
-    Disabled(String),
+    pub fn spent(&self, account: &Account) -> Option<Spent> {
+        self.spent.get(account).copied()
+    }
+
+    /// Drops revocations that no longer matter.
+    pub fn expire(&mut self, now: SystemTime) {
+        self.revoked_tokens.retain(|_, until| now < *until);
+    }
+
+    pub fn whole(&self) -> Change {
+        let mut edits = vec![Edit::Settings(self.settings.clone())];
+        edits.extend(self.routes.values().cloned().map(Edit::Route));
+        edits.extend(self.keys.values().cloned().map(Edit::Key));
+        edits.extend(self.spent.iter().map(|(account, own)| Edit::Spent(account.clone(), *own)));
+        let signing_keys = self.signing_keys.clone().into_iter();
+        edits.extend(signing_keys.map(|(source, keys)| Edit::SigningKeys(source, Some(keys))));
+        edits.extend(self.revoked_tokens.iter().map(|(id, until)| Edit::RevokeTokens(*id, *until)));
+        Change { version: self.version, is_whole: true, edits }
+    }
 }

@@ -1,20 +1,24 @@
 //! The folder that holds a gateway's state, and through which commands find the gateway.
 
-use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
-use std::io::{self, Write};
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io;
 use std::net::SocketAddr;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
-use toolquay_config::Secret;
+use toolquay_config::{Secret, private_files};
+use toolquay_link::{Identity, JoinToken};
 
 use crate::{Error, cannot};
 
 const LOCK: &str = "lock";
 const ADMIN_URL: &str = "admin-url";
 const ADMIN_TOKEN: &str = "admin-token";
+const METRICS_TOKEN: &str = "metrics-token";
+const LINK_KEY: &str = "link.key";
+const JOIN_TOKEN: &str = "join-token";
 const MASTER_KEY: &str = "master.key";
 const MASTER_KEY_VARIABLE: &str = "TOOLQUAY_MASTER_KEY";
 const LEAST_MASTER_KEY_BYTES: usize = 32;
@@ -37,7 +41,7 @@ impl DataDir {
     /// Creates the folder if need be, closes it to other accounts and locks it.
     pub fn claim(path: &Path) -> Result<Self, Error> {
         let failed = cannot("use the data folder", path);
-        create_private(path).map_err(&failed)?;
+        private_files::create_folder(path).map_err(&failed)?;
         let path = path.canonicalize().map_err(&failed)?;
         let metadata = path.metadata().map_err(&failed)?;
         if metadata.mode() & STICKY != 0 || path.parent().is_none() {
@@ -47,7 +51,7 @@ impl DataDir {
             )));
         }
         fs::set_permissions(&path, Permissions::from_mode(0o700)).map_err(&failed)?;
-        let lock = open_private(&path.join(LOCK)).map_err(&failed)?;
+        let lock = private_files::open(&path.join(LOCK)).map_err(&failed)?;
         // A command that is looking for a gateway holds the lock for an instant.
         let mut attempts =
             (0..LOCK_ATTEMPTS).map(|_| lock.try_lock().inspect_err(|_| thread::sleep(LOCK_RETRY)));
@@ -73,28 +77,40 @@ impl DataDir {
     /// SQLite gives its journal the database's permissions, so the file is made here.
     pub(crate) fn database(&self) -> Result<PathBuf, Error> {
         let path = self.path.join("toolquay.db");
-        open_private(&path).map_err(cannot("open", &path))?;
+        private_files::open(&path).map_err(cannot("open", &path))?;
         Ok(path)
     }
 
-    /// Replaces a file in one step, so that no reader sees half of it.
     pub fn write(&self, name: &str, line: &str) -> Result<PathBuf, Error> {
-        let (path, draft) = (self.path.join(name), self.path.join(format!("{name}.new")));
-        let write = || {
-            let mut file = open_private(&draft)?;
-            file.set_len(0)?;
-            writeln!(file, "{line}")?;
-            file.sync_all()?;
-            fs::rename(&draft, &path)?;
-            File::open(&self.path)?.sync_all()
-        };
-        write().map_err(cannot("write", &path))?;
+        let path = self.path.join(name);
+        private_files::replace(&path, format!("{line}\n").as_bytes())
+            .map_err(cannot("write", &path))?;
         Ok(path)
     }
 
     /// The admin API's token, made on first use.
     pub fn admin_token(&self) -> Result<Secret, Error> {
         self.secret(ADMIN_TOKEN)
+    }
+
+    /// It opens `/metrics` and nothing else.
+    pub fn metrics_token(&self) -> Result<Secret, Error> {
+        self.secret(METRICS_TOKEN)
+    }
+
+    /// By which data planes know the control plane. Those on this machine find its token here.
+    pub fn identity(&self) -> Result<Identity, Error> {
+        let identity = Identity::new(&self.secret(LINK_KEY)?);
+        let identity = identity.map_err(|error| Error::Io("make the link's key".into(), error))?;
+        if Self::find_join_token(&self.path).as_ref() != Some(&identity.token) {
+            self.write(JOIN_TOKEN, &identity.token.to_string())?;
+        }
+        Ok(identity)
+    }
+
+    /// That of the control plane whose folder is at `path`, whether or not it is running.
+    pub fn find_join_token(path: &Path) -> Option<JoinToken> {
+        read_line(&path.join(JOIN_TOKEN)).ok()?.parse().ok()
     }
 
     /// What secrets are encrypted with. It is made on first use, unless a variable gives it.
@@ -150,14 +166,6 @@ impl DataDir {
         let read = |name| read_line(&path.join(name)).map_err(explain);
         Ok(AdminAccess { url: read(ADMIN_URL)?, token: read(ADMIN_TOKEN)? })
     }
-}
-
-pub(crate) fn create_private(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
-}
-
-fn open_private(path: &Path) -> io::Result<File> {
-    File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
 fn read_line(path: &Path) -> io::Result<String> {

@@ -37,7 +37,7 @@ pub(crate) struct Record {
 pub(crate) enum Declared {
     /// It was deployed by a command. The entry holds no secret but what its arguments may.
     Entry(Entry),
-    /// In the configuration file, which then asked for this. After a rollback that is not the
+    /// In an entry of the file or the API, which then asked for this. After a rollback that is not the
     /// deployment's own recipe.
     File { recipe: Recipe, is_sandboxed: bool },
 }

@@ -1,20 +1,24 @@
-//! All that has been declared, from the file and by commands, and what is to be served by it.
+//! All that has been declared, from the file, through the API and by commands, and what is to be served by it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use toolquay_config::file::{self, Entry};
-use toolquay_config::{Environment, Key, Server, ServerName, Sourced, Upstream};
+use toolquay_config::{Environment, Key, KeyId, Server, ServerName, Sourced, Upstream};
 
 use crate::deployment::{Declared, Deployment};
-use crate::fleet::{Declaration, Offer};
-use crate::store::Secrets;
+use crate::fleet::{Amendment, Offer};
+use crate::store::{Pushed, Secrets, StoredKey};
 
 pub(crate) const NOT_YET_BUILT: &str = "it has not been built yet";
 
+/// Of two servers with one name, a deployed one goes before a pushed one, and that before the file's.
+#[derive(Default)]
 pub(crate) struct Desk {
     /// The configuration file's servers.
     pub file: BTreeMap<ServerName, Offer>,
+    /// Those that were declared through the API.
+    pub pushed: BTreeMap<ServerName, (Pushed, Offer)>,
     /// Served while nothing else is declared.
     pub stand_in: Option<Offer>,
     /// Oldest first. None is empty.
@@ -22,27 +26,20 @@ pub(crate) struct Desk {
     /// Servers that were deployed by a command, as their entries read.
     commanded: BTreeMap<ServerName, Server>,
     pub secrets: BTreeMap<ServerName, Secrets>,
-    /// Builds that are being verified.
-    pub candidates: BTreeMap<ServerName, Offer>,
-    /// A server that is being removed.
-    pub withdrawn: Option<ServerName>,
-    pub keys: Vec<(String, Key)>,
-    session_secret: [u8; 16],
+    /// With their names.
+    keys: HashMap<KeyId, (Arc<str>, Arc<Key>)>,
 }
 
 impl Desk {
-    pub fn new(session_secret: [u8; 16]) -> Self {
-        Self {
-            file: BTreeMap::new(),
-            stand_in: None,
-            histories: BTreeMap::new(),
-            commanded: BTreeMap::new(),
-            secrets: BTreeMap::new(),
-            candidates: BTreeMap::new(),
-            withdrawn: None,
-            keys: Vec::new(),
-            session_secret,
-        }
+    pub fn add_key(&mut self, stored: &StoredKey) {
+        self.keys
+            .insert(stored.key.id, (stored.name.as_str().into(), Arc::new(stored.key.clone())));
+    }
+
+    /// Returns the server for which it had credentials of its own.
+    pub fn remove_key(&mut self, id: KeyId) -> Option<ServerName> {
+        let server = self.keys.remove(&id)?.1.servers.first()?.clone();
+        self.secrets.get_mut(&server)?.remove(&Some(id)).map(|_| server)
     }
 
     pub fn history(&self, name: &ServerName) -> &[Arc<Deployment>] {
@@ -64,13 +61,13 @@ impl Desk {
         };
     }
 
-    /// Returns the names of the keys that go with it. Without their own credentials, those would
-    /// act with the server's if it came back.
-    pub fn remove(&mut self, name: &ServerName) -> Vec<String> {
+    /// Returns the keys that go with it. Without their own credentials, those would act with the
+    /// server's if it came back.
+    pub fn remove(&mut self, name: &ServerName) -> Vec<(KeyId, Arc<str>)> {
         self.set_history(name, Vec::new());
-        let secrets = self.secrets.remove(name).unwrap_or_default();
-        let revoked = self.keys.extract_if(.., |(_, key)| secrets.contains_key(&Some(key.id)));
-        revoked.map(|(name, _)| name).collect()
+        self.pushed.remove(name);
+        let owners = self.secrets.remove(name).unwrap_or_default().into_keys().flatten();
+        owners.filter_map(|id| Some((id, self.keys.remove(&id)?.0))).collect()
     }
 
     pub fn deployments(&self) -> impl Iterator<Item = &Arc<Deployment>> {
@@ -85,18 +82,24 @@ impl Desk {
         }
     }
 
-    /// As it is declared, without its secrets. A command's deployment goes before the file's entry.
+    /// As it is declared, without its secrets.
     pub fn server(&self, name: &ServerName) -> Option<&Server> {
-        self.commanded.get(name).or_else(|| self.file.get(name).map(|offer| &offer.server))
+        self.commanded.get(name).or_else(|| self.declared(name).map(|offer| &offer.server))
+    }
+
+    /// One that has an entry, in the file or through the API, and was not deployed by a command.
+    pub fn declared(&self, name: &ServerName) -> Option<&Offer> {
+        let pushed = self.pushed.get(name).map(|(_, offer)| offer);
+        pushed.or_else(|| self.file.get(name)).filter(|_| !self.commanded.contains_key(name))
     }
 
     pub fn is_from_file(&self, name: &ServerName) -> bool {
-        self.file.contains_key(name) && !self.commanded.contains_key(name)
+        self.declared(name).is_some() && !self.pushed.contains_key(name)
     }
 
-    /// Whether the file asks for another build of the server than it has had.
+    /// Whether its entry asks for another build of the server than it has had.
     pub fn awaits_build(&self, name: &ServerName) -> bool {
-        let server = self.server(name).filter(|_| self.is_from_file(name));
+        let server = self.declared(name).map(|offer| &offer.server);
         let Some((server, sourced)) = server.and_then(|own| Some((own, own.sourced()?))) else {
             return false;
         };
@@ -117,23 +120,40 @@ impl Desk {
         self.own_secrets(name).remove(variable).or_else(declared)
     }
 
-    pub fn declaration(&self) -> Declaration {
-        let commanded = self.commanded.values().map(|server| Offer::from(server.clone()));
-        let from_file = self.file.values().filter(|own| self.is_from_file(&own.server.name));
-        let stand_in = self.stand_in.iter().filter(|_| self.commanded.is_empty());
-        let offers =
-            commanded.chain(from_file.chain(stand_in).cloned()).map(|own| self.complete(own));
-        let offers = offers.filter(|own| Some(&own.server.name) != self.withdrawn.as_ref());
-        Declaration {
-            offers: offers.chain(self.candidates.values().cloned()).collect(),
-            keys: self
-                .keys
-                .iter()
-                .map(|(name, key)| (name.clone(), self.with_credentials(key)))
-                .collect(),
-            session_secret: self.session_secret,
-            default_server: None,
+    pub fn everything(&self) -> Vec<Amendment> {
+        let names = self.file.keys().chain(self.pushed.keys()).chain(self.commanded.keys());
+        let servers = self.amendments(&Vec::from_iter(names.cloned()));
+        servers
+            .into_iter()
+            .chain(self.keys.keys().filter_map(|id| self.key_amendment(*id)))
+            .collect()
+    }
+
+    /// What is to be served under these names now, and the keys that depend on that.
+    pub fn amendments(&self, names: &[ServerName]) -> Vec<Amendment> {
+        let stand_in = self.stand_in.iter().map(|own| &own.server.name);
+        let servers = names.iter().chain(stand_in).map(|name| self.server_amendment(name));
+        let owners = names.iter().filter_map(|name| self.secrets.get(name)).flat_map(Secrets::keys);
+        servers.chain(owners.filter_map(|id| self.key_amendment((*id)?))).collect()
+    }
+
+    pub fn server_amendment(&self, name: &ServerName) -> Amendment {
+        let is_alone = self.commanded.is_empty() && self.pushed.is_empty();
+        let stand_in = self.stand_in.as_ref().filter(|own| is_alone && own.server.name == *name);
+        let commanded = self.commanded.get(name).cloned().map(Offer::from);
+        match commanded.or_else(|| self.declared(name).or(stand_in).cloned()) {
+            Some(offer) => self.complete(offer).into(),
+            None => Amendment::Withdraw(name.clone()),
         }
+    }
+
+    pub fn key_amendment(&self, id: KeyId) -> Option<Amendment> {
+        let (name, key) = self.keys.get(&id)?;
+        let key = match self.credentials_of(key) {
+            None => Arc::clone(key),
+            credentials => Arc::new(Key { credentials, ..Key::clone(key) }),
+        };
+        Some(Amendment::Key(Arc::clone(name), key))
     }
 
     /// Adds a server's secrets, and the deployment that serves it.
@@ -155,13 +175,12 @@ impl Desk {
         offer
     }
 
-    fn with_credentials(&self, key: &Key) -> Key {
-        let own = key.servers.first().and_then(|name| {
-            let own = self.secrets.get(name)?.get(&Some(key.id))?;
-            let is_remote = self.server(name).is_some_and(|server| server.remote().is_some());
-            Some(if is_remote { own.clone() } else { Environment::new() })
-        });
-        Key { credentials: own, ..key.clone() }
+    /// As a data plane is to see them.
+    fn credentials_of(&self, key: &Key) -> Option<Environment> {
+        let name = key.servers.first()?;
+        let own = self.secrets.get(name)?.get(&Some(key.id))?;
+        let is_remote = self.server(name).is_some_and(|server| server.remote().is_some());
+        Some(if is_remote { own.clone() } else { Environment::new() })
     }
 }
 

@@ -1,15 +1,18 @@
 //! Making, listing and revoking keys.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
-use toolquay_config::{Auth, Grant, Isolation, Key, Secret};
+use toolquay_config::{Auth, Edit, Grant, Isolation, Key, Secret};
 
-use crate::api::{CreatedKey, KeyInfo, KeyState, NewKey, timestamp};
+use crate::api::{CreatedKey, KeyInfo, KeyState, NewKey, Page, PageQuery, timestamp};
 use crate::desk::Desk;
+use crate::fleet::Amendment;
 use crate::secrets::check_variables;
 use crate::store::StoredKey;
-use crate::{ControlPlane, Error};
+use crate::{Condition, ControlPlane, Error};
 
+const MAX_KEYS_AT_ONCE: usize = 1000;
 const OPERATOR_KEY_NAME: &str = "operator";
 const MAX_KEY_NAME_CHARS: usize = 64;
 /// A key's scopes and servers are searched on every call.
@@ -17,61 +20,109 @@ const MAX_KEY_ENTRIES: usize = 1024;
 const MAX_LIFETIME_YEARS: u64 = 100;
 
 impl ControlPlane {
-    /// Makes the operator's key, unless the store has ever had a key. It is in force from the
-    /// first [`Self::set_servers`], so nothing is served before it has been handed over.
+    /// Makes the operator's key, unless the store has ever had a key. It is in force from
+    /// [`Self::start`], so nothing is served before it has been handed over.
     pub async fn create_first_key(&self) -> Result<Option<CreatedKey>, Error> {
         let mut desk = self.desk.lock().await;
-        if !self.store.keys().await?.is_empty() {
+        if !self.store.keys(None, 1).await?.is_empty() {
             return Ok(None);
         }
         let new = NewKey { name: OPERATOR_KEY_NAME.into(), operator: true, ..NewKey::default() };
-        self.add_key(&mut desk, new).await.map(Some)
+        Ok(self.add_keys(&mut desk, vec![new]).await?.0.pop())
     }
 
-    pub async fn create_key(&self, new: NewKey) -> Result<CreatedKey, Error> {
+    /// All or none.
+    pub async fn create_keys(&self, new: Vec<NewKey>) -> Result<Vec<CreatedKey>, Error> {
+        if !(1..=MAX_KEYS_AT_ONCE).contains(&new.len()) {
+            return Err(Error::Invalid(format!("a batch has from 1 to {MAX_KEYS_AT_ONCE} keys")));
+        }
         let mut desk = self.desk.lock().await;
-        let created = self.add_key(&mut desk, new).await?;
-        self.publish(&desk).await?;
+        let (created, amendments) = self.add_keys(&mut desk, new).await?;
+        self.publish(amendments).await;
         Ok(created)
     }
 
-    async fn add_key(&self, desk: &mut Desk, new: NewKey) -> Result<CreatedKey, Error> {
-        check_key(&new)?;
-        new.servers.iter().try_for_each(|server| self.fleet.definition(server).map(drop))?;
-        check_credentials(desk, &new)?;
-        let (secret, created) = (Secret::generate(), SystemTime::now());
-        let key = Key {
-            id: secret.id(),
-            digest: secret.digest(),
-            servers: new.servers,
-            grant: if new.scopes.is_empty() { Grant::everything() } else { Grant(new.scopes) },
-            expires: new.expires_in_seconds.map(|seconds| created + Duration::from_secs(seconds)),
-            operator: new.operator,
-            credentials: None,
-        };
-        let stored = StoredKey { name: new.name, key, created, revoked: false };
-        self.store.insert_key(&stored, &new.env).await?;
-        if let Some(server) = stored.key.servers.first().filter(|_| !new.env.is_empty()) {
-            desk.secrets.entry(server.clone()).or_default().insert(Some(stored.key.id), new.env);
+    async fn add_keys(
+        &self,
+        desk: &mut Desk,
+        all: Vec<NewKey>,
+    ) -> Result<(Vec<CreatedKey>, Vec<Amendment>), Error> {
+        let (mut keys, mut created, now) = (Vec::new(), Vec::new(), SystemTime::now());
+        for new in all {
+            check_key(&new)?;
+            new.servers.iter().try_for_each(|server| self.fleet.definition(server).map(drop))?;
+            check_credentials(desk, &new)?;
+            let secret = self.new_secret().await?;
+            let key = Key {
+                id: secret.id(),
+                digest: secret.digest(),
+                servers: new.servers,
+                grant: if new.scopes.is_empty() { Grant::everything() } else { Grant(new.scopes) },
+                expires: new.expires_in_seconds.map(|seconds| now + Duration::from_secs(seconds)),
+                monthly_quota: new.monthly_quota,
+                operator: new.operator,
+                credentials: None,
+            };
+            let stored = StoredKey { name: new.name, key, created: now, revoked: false };
+            created.push(CreatedKey {
+                key: secret.expose().to_owned(),
+                info: describe(stored.clone()),
+            });
+            keys.push((stored, new.env));
         }
-        desk.keys.push((stored.name.clone(), stored.key.clone()));
-        Ok(CreatedKey { key: secret.expose().to_owned(), info: describe(stored) })
+        self.store.insert_keys(&keys).await?;
+
+        let (mut amendments, mut servers) = (Vec::new(), BTreeSet::new());
+        for (stored, credentials) in keys {
+            if let Some(server) = stored.key.servers.first().filter(|_| !credentials.is_empty()) {
+                desk.secrets
+                    .entry(server.clone())
+                    .or_default()
+                    .insert(Some(stored.key.id), credentials);
+                servers.insert(server.clone());
+            }
+            desk.add_key(&stored);
+            amendments.extend(desk.key_amendment(stored.key.id));
+        }
+        amendments.extend(servers.iter().map(|name| desk.server_amendment(name)));
+        Ok((created, amendments))
     }
 
-    pub async fn revoke_key(&self, name: &str) -> Result<KeyInfo, Error> {
+    /// Among 100,000 keys, two would share an id once in 200 times.
+    async fn new_secret(&self) -> Result<Secret, Error> {
+        loop {
+            let secret = Secret::generate();
+            if !self.store.has_key_id(secret.id()).await? {
+                return Ok(secret);
+            }
+        }
+    }
+
+    /// A key's revision is its id.
+    pub async fn revoke_key(&self, name: &str, condition: &Condition) -> Result<KeyInfo, Error> {
         let mut desk = self.desk.lock().await;
-        let missing = || {
-            Error::NotFound(format!("there is no unrevoked key named `{}`", name.escape_debug()))
-        };
-        let stored = self.store.revoke_key(name).await?.ok_or_else(missing)?;
-        desk.keys.retain(|(_, key)| key.id != stored.key.id);
-        desk.secrets.values_mut().for_each(|all| drop(all.remove(&Some(stored.key.id))));
-        self.publish(&desk).await?;
-        Ok(describe(stored))
+        let stored = self.unrevoked_key(name).await?;
+        let id = stored.key.id;
+        condition.check(Some(&id.to_string()))?;
+        self.store.revoke_key(id).await?;
+        let server = desk.remove_key(id).map(|server| desk.server_amendment(&server));
+        self.publish([Amendment::Edit(Edit::RemoveKey(id))].into_iter().chain(server).collect())
+            .await;
+        Ok(describe(StoredKey { revoked: true, ..stored }))
     }
 
-    pub async fn keys(&self) -> Result<Vec<KeyInfo>, Error> {
-        Ok(self.store.keys().await?.into_iter().map(describe).collect())
+    pub async fn key(&self, name: &str) -> Result<KeyInfo, Error> {
+        self.unrevoked_key(name).await.map(describe)
+    }
+
+    pub async fn keys(&self, page: &PageQuery) -> Result<Page<KeyInfo>, Error> {
+        let keys = self.store.keys(page.after.as_deref(), page.limit()? + 1).await?;
+        page.of(keys.into_iter().map(describe).collect(), |key| key.id.clone())
+    }
+
+    async fn unrevoked_key(&self, name: &str) -> Result<StoredKey, Error> {
+        let missing = || format!("there is no unrevoked key named `{}`", name.escape_debug());
+        self.store.key(name).await?.ok_or_else(|| Error::NotFound(missing()))
     }
 }
 
@@ -139,6 +190,7 @@ fn describe(stored: StoredKey) -> KeyInfo {
         state,
         servers: key.servers,
         scopes: key.grant.0,
+        monthly_quota: key.monthly_quota,
         operator: key.operator,
         created_at: timestamp(created),
         expires_at: key.expires.map(timestamp),

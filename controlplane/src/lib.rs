@@ -2,28 +2,34 @@
 
 pub mod admin;
 pub mod api;
+mod condition;
+mod configuration;
 mod data_dir;
 mod deploy;
 mod deployment;
 mod desk;
 mod fleet;
 mod keys;
+mod membership;
 pub mod oauth;
 mod plane;
 mod secrets;
 mod store;
+mod usage;
 
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use toolquay_config::ServerName;
 
+pub use condition::Condition;
+use condition::revision_of;
 pub use data_dir::{AdminAccess, DataDir};
 pub use fleet::{
-    Declaration, Enclosure, Fleet, Launcher, Offer, SHIM_COMMAND, Setting, Trial, TrialFailure,
+    Amendment, Enclosure, Fleet, Launcher, Offer, SHIM_COMMAND, Setting, Trial, TrialFailure,
     printable,
 };
-pub use plane::ControlPlane;
+pub use plane::{ControlPlane, Options};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -33,6 +39,10 @@ pub enum Error {
     NotFound(String),
     #[error("{0}")]
     Conflict(String),
+    #[error("{0}")]
+    ConditionFailed(String),
+    #[error("the disk that holds the data folder is full, so nothing was changed")]
+    DiskFull,
     #[error("the store failed: {0}")]
     Store(sqlx::Error),
     #[error("cannot {0}: {1}")]
@@ -53,7 +63,13 @@ impl Error {
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        Self::Store(error)
+        // SQLITE_FULL, and the failure to grow the index of the write-ahead log.
+        let code = error.as_database_error().and_then(|own| own.code());
+        if matches!(code.as_deref(), Some("13" | "4874")) {
+            Self::DiskFull
+        } else {
+            Self::Store(error)
+        }
     }
 }
 

@@ -1,91 +1,156 @@
 //! What an operator can do. A change returns once it is stored and in force.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use tokio::sync::{Mutex, Semaphore};
-use toolquay_config::{Environment, Server, ServerName};
+use tokio::sync::{Mutex, Notify, Semaphore};
+use toolquay_config::usage::{Account, Month};
+use toolquay_config::{Edit, Environment, Server, ServerName, Settings, file};
 
-use crate::api::{Gateway, Status};
+use crate::api::{Gateway, Page, PageQuery, ServerStatus, Status};
 use crate::deploy::{BUILDS_AT_ONCE, Journals};
 use crate::deployment::{Artifact, Deployment};
 use crate::desk::Desk;
+use crate::fleet::{Amendment, Overseer};
 use crate::store::Store;
-use crate::{DataDir, Error, Fleet, Offer, Trial};
+use crate::usage::Accounts;
+use crate::{Condition, DataDir, Error, Fleet, Offer, Trial, lock, revision_of};
 
 /// What instances say of themselves within this time is stored together.
 const RECOLLECTION_PAUSE: Duration = Duration::from_millis(250);
 
+type IsOwnUrl = Box<dyn Fn((&str, u16)) -> bool + Send + Sync>;
+
+pub struct Options {
+    pub gateway: Gateway,
+    /// The origin by which clients reach the gateway.
+    pub public_url: Option<String>,
+    /// Whether a URL with this host and port leads back to the gateway.
+    pub is_own_url: IsOwnUrl,
+    /// The configuration file's.
+    pub servers: Vec<Server>,
+    /// Served while nothing else is declared.
+    pub stand_in: Option<Server>,
+}
+
 pub struct ControlPlane {
     pub fleet: Arc<Fleet>,
-    pub(crate) gateway: Gateway,
+    gateway: Gateway,
+    public_url: Option<String>,
+    pub(crate) is_own_url: IsOwnUrl,
     pub(crate) data: PathBuf,
     pub(crate) store: Store,
-    /// Held through each change, so that snapshots go out in the order of the changes.
+    /// Held through each change, so that changes go out in the order in which they are stored.
     pub(crate) desk: Mutex<Desk>,
     pub(crate) journals: std::sync::Mutex<Journals>,
     pub(crate) build_turns: Semaphore,
-    /// Held while recollections are written, so that none overtakes a later one.
-    flushing: Mutex<()>,
+    pub(crate) accounts: std::sync::Mutex<Accounts>,
+    pub(crate) has_usage: Notify,
+    pub(crate) has_spent_quota: Notify,
+    /// Each is held while its kind of record is written, so that none overtakes a later one.
+    pub(crate) storing_usage: Mutex<()>,
+    pub(crate) noting_planes: Mutex<()>,
+    storing_recollections: Mutex<()>,
 }
 
 impl ControlPlane {
+    /// Nothing is served until [`Self::start`].
     pub async fn open(
         data: &DataDir,
         fleet: Arc<Fleet>,
-        gateway: Gateway,
+        options: Options,
     ) -> Result<Arc<Self>, Error> {
+        let Options { gateway, public_url, is_own_url, servers, stand_in } = options;
         let store = Store::open(&data.database()?, &data.master_key()?).await?;
-        let mut desk = Desk::new(store.session_secret().await?);
-        let unrevoked = store.keys().await?.into_iter().filter(|stored| !stored.revoked);
-        desk.keys = unrevoked.map(|stored| (stored.name, stored.key)).collect();
-        desk.secrets = store.secrets().await?;
-        let mut histories = BTreeMap::<_, Vec<_>>::new();
-        for (server, record) in store.deployments().await? {
-            let artifact = Artifact::at(data.path(), &server, &record.id);
-            histories.entry(server).or_default().push(Arc::new(Deployment { record, artifact }));
-        }
-        histories.into_iter().for_each(|(server, history)| desk.set_history(&server, history));
-        Artifact::sweep(data.path(), desk.deployments().map(|own| &*own.artifact));
-        store
-            .recollections(|server, definition, audience, recollection| {
-                fleet.restore(server, definition, audience, recollection)
-            })
-            .await?;
-
+        let month = Month::of(SystemTime::now());
+        let accounts = Accounts::new(month, store.spent(month).await?, &store.planes().await?);
         let plane = Arc::new(Self {
             fleet,
             gateway,
+            public_url,
+            is_own_url,
             data: data.path().to_owned(),
             store,
-            desk: Mutex::new(desk),
+            desk: Mutex::default(),
             journals: Default::default(),
             build_turns: Semaphore::new(BUILDS_AT_ONCE),
-            flushing: Mutex::new(()),
+            accounts: accounts.into(),
+            has_usage: Notify::new(),
+            has_spent_quota: Notify::new(),
+            storing_usage: Mutex::new(()),
+            noting_planes: Mutex::new(()),
+            storing_recollections: Mutex::new(()),
         });
-        tokio::spawn(Arc::clone(&plane).keep_recollections());
+        let mut desk = plane.load().await?;
+        desk.stand_in = stand_in.map(Offer::from);
+        plane.set_file(&mut desk, servers);
+        *plane.desk.lock().await = desk;
         Ok(plane)
     }
 
-    /// Serves these from now on, beside those that commands have deployed, and `stand_in` while
-    /// there is none of those. Servers that are gone keep their data.
-    pub async fn set_servers(
-        &self,
-        servers: Vec<Server>,
-        stand_in: Option<Server>,
-    ) -> Result<(), Error> {
+    async fn load(&self) -> Result<Desk, Error> {
+        let (store, mut desk) = (&self.store, Desk::default());
+        store.unrevoked_keys(|stored| desk.add_key(&stored)).await?;
+        desk.secrets = store.secrets().await?;
+        for (name, pushed) in store.pushed_servers().await? {
+            let server = file::read_pushed_entry(&name, &pushed.entry);
+            let offer =
+                self.offer(server.unwrap_or_else(|cause| Server::disabled(name.clone(), cause)));
+            desk.pushed.insert(name, (pushed, offer));
+        }
+        self.fleet.launcher.hide_applied(store.hidden_files().await?);
+        let mut histories = BTreeMap::<_, Vec<_>>::new();
+        for (server, record) in store.deployments().await? {
+            let artifact = Artifact::at(&self.data, &server, &record.id);
+            histories.entry(server).or_default().push(Arc::new(Deployment { record, artifact }));
+        }
+        histories.into_iter().for_each(|(server, history)| desk.set_history(&server, history));
+        Artifact::sweep(&self.data, desk.deployments().map(|own| &*own.artifact));
+        store.recollections(|remembered| self.fleet.restore(remembered)).await?;
+        Ok(desk)
+    }
+
+    /// Publishes all that is declared. Call it before any other data plane can join.
+    pub async fn start(self: &Arc<Self>) -> Result<(), Error> {
+        let overseer: Arc<dyn Overseer> = Arc::<Self>::clone(self);
+        let _ = self.fleet.overseer.set(Arc::downgrade(&overseer));
+        let settings = Settings {
+            secret: self.store.session_secret().await?,
+            default_server: None,
+            public_url: self.public_url.clone(),
+            has_authorization_server: true,
+        };
+        let desk = self.desk.lock().await;
+        let mut amendments = vec![Amendment::Edit(Edit::Settings(settings))];
+        amendments.extend(desk.everything());
+        self.publish(amendments).await;
+        self.fleet.forget_expected();
+        self.expect_planes(self.store.planes().await?);
+        tokio::spawn(Arc::clone(self).keep_recollections());
+        tokio::spawn(Arc::clone(self).keep_usage());
+        Ok(())
+    }
+
+    /// Serves these in place of the file's last servers. Those that are gone keep their data.
+    pub async fn reload(&self, servers: Vec<Server>) {
         let mut desk = self.desk.lock().await;
-        desk.file =
-            servers.into_iter().map(|server| (server.name.clone(), server.into())).collect();
-        desk.stand_in = stand_in.map(Offer::from);
+        let mut names: Vec<_> = desk.file.keys().cloned().collect();
+        self.set_file(&mut desk, servers);
+        names.retain(|name| !desk.file.contains_key(name));
+        names.extend(desk.file.keys().cloned());
+        self.publish(desk.amendments(&names)).await;
+    }
+
+    fn set_file(&self, desk: &mut Desk, servers: Vec<Server>) {
+        desk.file = servers.into_iter().map(|own| (own.name.clone(), self.offer(own))).collect();
         for name in desk.file.keys().filter(|name| !desk.is_from_file(name)) {
             tracing::warn!(
-                "the file's `{name}` is not served, since a server of that name was deployed; rename it, or run `toolquay remove {name}`"
+                "the file's `{name}` is not served, since a server of that name was deployed or applied; rename it, or run `toolquay remove {name}`"
             );
         }
-        self.publish(&desk).await
     }
 
     /// Starts a server to try it only if it is new, has changed, or did not work last time.
@@ -99,6 +164,8 @@ impl ControlPlane {
         {
             return Ok(None);
         }
+        // Taken first, so that thousands of trials do not queue for the store ahead of a change.
+        let _turn = self.fleet.trials.acquire().await;
         let outcome = match self.store.trial(name, definition).await? {
             Some(tools) if remote.is_none() && !self.fleet.lacks_recollections(name) => Ok(tools),
             _ => {
@@ -114,43 +181,81 @@ impl ControlPlane {
         Ok(Some(outcome))
     }
 
-    pub fn status(&self) -> Status {
-        Status { servers: self.fleet.status(&self.gateway), gateway: self.gateway.clone() }
+    pub fn gateway(&self) -> Gateway {
+        Gateway {
+            url: self.url(),
+            snapshot: self.fleet.published(|own| own.version),
+            ..self.gateway.clone()
+        }
     }
 
-    /// Gives calls in flight up to `limit`, and returns once every server's process is gone.
+    /// Where clients connect. With no word from the operator and no listener, a data plane says.
+    pub(crate) fn url(&self) -> String {
+        let joined = || {
+            let planes = self.fleet.planes().into_iter().filter(|_| self.gateway.workers.is_none());
+            planes.filter_map(|plane| Some(plane.introduction.as_ref()?.url.clone())).min()
+        };
+        self.public_url.clone().or_else(joined).unwrap_or_else(|| self.gateway.url.clone())
+    }
+
+    pub async fn status(&self) -> Result<Status, Error> {
+        let servers = self.fleet.status(&self.url(), Bound::Unbounded, usize::MAX);
+        Ok(Status { gateway: self.gateway(), servers, data_planes: self.data_planes().await? })
+    }
+
+    pub fn servers(&self, page: &PageQuery) -> Result<Page<ServerStatus>, Error> {
+        let start = page.after.as_deref().map_or(Bound::Unbounded, Bound::Excluded);
+        let servers = self.fleet.status(&self.url(), start, page.limit()? as usize + 1);
+        page.of(servers, |server| server.name.to_string())
+    }
+
+    /// Gives calls in flight up to `limit`, and returns once the servers that it must stop are gone.
     pub async fn shut_down(&self, limit: Duration) -> Result<(), Error> {
         self.cancel_builds(|_| true).await;
         self.fleet.shut_down(limit).await?;
         self.flush_recollections().await;
-        Ok(())
+        self.store_usage().await
     }
 
-    pub(crate) async fn publish(&self, desk: &Desk) -> Result<(), Error> {
-        self.fleet.publish(desk.declaration()).await
-    }
-
-    /// Publishes a change to one server, which is then tried in the background.
-    pub(crate) async fn publish_and_try(
-        self: &Arc<Self>,
-        desk: &Desk,
-        name: &ServerName,
-    ) -> Result<(), Error> {
-        self.publish(desk).await?;
-        let (plane, name) = (Arc::clone(self), name.clone());
-        tokio::spawn(async move { plane.try_server(&name).await.is_ok() });
-        Ok(())
-    }
-
-    pub(crate) async fn set_candidate(
+    /// Call it with the desk locked.
+    pub(crate) fn check_server(
         &self,
         name: &ServerName,
-        offer: Option<Offer>,
+        condition: &Condition,
     ) -> Result<(), Error> {
-        let mut desk = self.desk.lock().await;
-        desk.candidates.remove(name);
-        desk.candidates.extend(offer.map(|offer| (name.clone(), offer)));
-        self.publish(&desk).await
+        condition.check(self.fleet.revision(name).map(revision_of).as_deref())
+    }
+
+    /// Whatever gets a quota is sent with what it has spent.
+    pub(crate) async fn publish(&self, mut amendments: Vec<Amendment>) {
+        let sums: Vec<_> = {
+            let mut accounts = lock(&self.accounts);
+            let with_quota = |amendment: &Amendment| match amendment {
+                Amendment::Offer(own) if own.server.policy.monthly_quota.is_some() => {
+                    accounts.spent_edit(Account::Server(own.server.name.clone()))
+                }
+                Amendment::Key(_, key) if key.monthly_quota.is_some() => {
+                    accounts.spent_edit(Account::Key(key.id))
+                }
+                Amendment::Withdraw(name) => {
+                    accounts.forget(name);
+                    None
+                }
+                _ => None,
+            };
+            amendments.iter().filter_map(with_quota).collect()
+        };
+        amendments.extend(sums);
+        self.fleet.publish(amendments).await;
+    }
+
+    /// Publishes a change to these servers, which are then tried in the background.
+    pub(crate) async fn publish_and_try(self: &Arc<Self>, desk: &Desk, names: &[ServerName]) {
+        self.publish(desk.amendments(names)).await;
+        for name in names.iter().cloned() {
+            let plane = Arc::clone(self);
+            tokio::spawn(async move { Box::pin(plane.try_server(&name)).await.is_ok() });
+        }
     }
 
     pub(crate) async fn save_server(
@@ -176,7 +281,7 @@ impl ControlPlane {
     }
 
     pub(crate) async fn flush_recollections(&self) {
-        let _alone = self.flushing.lock().await;
+        let _alone = self.storing_recollections.lock().await;
         let changes = self.fleet.take_remembered();
         if !changes.is_empty()
             && let Err(error) = self.store.save_recollections(changes).await

@@ -1,5 +1,6 @@
 //! Variables that are stored encrypted, and that only a server's process is ever given.
 
+use std::slice;
 use std::sync::Arc;
 
 use toolquay_config::file::check_variable_name;
@@ -7,7 +8,7 @@ use toolquay_config::{Environment, Secret, ServerName, Sourced};
 
 use crate::api::Webhook;
 use crate::desk::Desk;
-use crate::{ControlPlane, Error};
+use crate::{Condition, ControlPlane, Error};
 
 /// For a server, and for each caller. Together they must fit in one packet to a shim.
 const MAX_BYTES: usize = 64 << 10;
@@ -24,8 +25,10 @@ impl ControlPlane {
         name: &ServerName,
         variable: &str,
         value: Option<String>,
+        condition: &Condition,
     ) -> Result<Vec<String>, Error> {
         let mut desk = self.desk.lock().await;
+        self.check_server(name, condition)?;
         if desk.server(name).is_some_and(|server| server.remote().is_some()) {
             return Err(Error::Invalid(format!(
                 "`{name}` is a remote server, which has no environment; use `${{VAR}}` in its `headers`"
@@ -48,7 +51,7 @@ impl ControlPlane {
         check_variables(&secrets)?;
         let history = desk.history(name).to_vec();
         self.save_server(&mut desk, name, history, secrets.clone()).await?;
-        self.publish_and_try(&desk, name).await?;
+        self.publish_and_try(&desk, slice::from_ref(name)).await;
         if desk.awaits_build(name) {
             // Its build may have failed for want of this secret.
             let (plane, name) = (Arc::clone(self), name.clone());
@@ -61,8 +64,9 @@ impl ControlPlane {
     pub async fn create_webhook(self: &Arc<Self>, name: &ServerName) -> Result<Webhook, Error> {
         check_has_repository(&*self.desk.lock().await, name)?;
         let secret = Secret::generate().expose().to_owned();
-        self.set_secret(name, Sourced::WEBHOOK_SECRET, Some(secret.clone())).await?;
-        Ok(Webhook { url: format!("{}/v1/servers/{name}/push", self.gateway.admin_url), secret })
+        self.set_secret(name, Sourced::WEBHOOK_SECRET, Some(secret.clone()), &Condition::default())
+            .await?;
+        Ok(Webhook { url: format!("{}/v1/servers/{name}/push", self.gateway().admin_url), secret })
     }
 }
 

@@ -1,12 +1,14 @@
 //! What workers say to each other.
 
 use std::borrow::Cow;
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use toolquay_config::link::{Caller, InstanceId, Lifecycle};
-use toolquay_config::{Digest, ServerName, Snapshot};
+use toolquay_config::Caller;
+use toolquay_config::link::{Answer, InstanceId, Launch};
+use toolquay_config::{Change, Digest, ServerName};
 use toolquay_protocol::ClientCapabilities;
 use toolquay_stdio_adapter::{Client, Event, Recipient};
 
@@ -36,6 +38,7 @@ pub struct Call<'a> {
     /// The rules under which it was authorized.
     pub rules: Digest,
     pub client: Client,
+    pub address: IpAddr,
     pub recipient: Recipient<Address>,
     pub action: Action<'a>,
 }
@@ -74,8 +77,10 @@ pub enum Mail {
     Call(Box<Call<'static>>),
     Event(Address, Event<Vec<u8>>),
     Refusal(Address, Refusal),
-    Apply(Arc<Snapshot>, Arc<WhenAllDone>),
-    Instance(InstanceId, Lifecycle),
+    Apply(Arc<Change>, Arc<WhenAllDone>),
+    Instance(InstanceId, Launch),
+    Answer(u64, Answer),
+    ReportUsage(Option<Arc<WhenAllDone>>),
     Try(u64, ServerName, ClientCapabilities),
     FindIdlest(Arc<Mutex<Option<(Instant, InstanceId)>>>, Arc<WhenAllDone>),
     Evict(InstanceId, Arc<WhenAllDone>),

@@ -4,10 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use toolquay_config::Snapshot;
+use foldhash::HashMap;
 use toolquay_config::link::{LogLine, Report};
+use toolquay_config::usage::{Denial, Month, Usage};
+use toolquay_config::{Change, ServerName};
 use toolquay_protocol::Splice;
 use toolquay_stdio_adapter::{Budget, Event};
 
@@ -15,8 +17,10 @@ use crate::buffers::SMALL_BYTES;
 use crate::front::{self, Slots};
 use crate::home::Home;
 use crate::http::Refusal;
+use crate::limits::Quotas;
 use crate::mail::{Action, Address, Call, Inboxes, Mail, WhenAllDone};
 use crate::plane::Options;
+use crate::questions::Questions;
 use crate::routes::{Routes, Server};
 use crate::runtime;
 
@@ -25,12 +29,24 @@ const TICK: Duration = Duration::from_millis(250);
 const CROWDED_PAUSE: Duration = Duration::from_millis(1);
 const LAST_EVENTS: Duration = Duration::from_millis(10);
 
+/// What all workers share.
+#[derive(Clone)]
+pub struct Crew {
+    pub options: Options,
+    pub inboxes: Inboxes,
+    pub reports: flume::Sender<Report>,
+    pub logs: flume::Sender<LogLine>,
+    pub quotas: Quotas,
+}
+
 pub struct Worker {
     pub index: usize,
     pub options: Options,
     pub inboxes: Inboxes,
     pub reports: flume::Sender<Report>,
     pub logs: flume::Sender<LogLine>,
+    pub quotas: Quotas,
+    pub questions: Questions,
     /// For large requests and unsent replies.
     pub budget: Budget,
     pub cache_budget: Budget,
@@ -39,18 +55,16 @@ pub struct Worker {
     /// What the health URL complains of.
     pub complaint: RefCell<Option<String>>,
     routes: RefCell<Rc<Routes>>,
+    /// Since the last report.
+    denials: RefCell<HashMap<(Option<ServerName>, Denial), u64>>,
     next_tick: Cell<Instant>,
+    month: Cell<Month>,
     draining: Cell<bool>,
 }
 
 impl Worker {
-    pub fn new(
-        index: usize,
-        options: Options,
-        inboxes: Inboxes,
-        reports: flume::Sender<Report>,
-        logs: flume::Sender<LogLine>,
-    ) -> Rc<Self> {
+    pub fn new(index: usize, crew: Crew) -> Rc<Self> {
+        let Crew { options, inboxes, reports, logs, quotas } = crew;
         Rc::new(Self {
             index,
             budget: Budget::new(options.limits.buffer_bytes, SMALL_BYTES),
@@ -59,11 +73,15 @@ impl Worker {
             inboxes,
             reports,
             logs,
+            quotas,
+            questions: Questions::default(),
             slots: Slots::default(),
             home: Home::default(),
             complaint: RefCell::default(),
             routes: RefCell::default(),
+            denials: RefCell::default(),
             next_tick: Cell::new(Instant::now() + TICK),
+            month: Cell::new(Month::of(SystemTime::now())),
             draining: Cell::new(false),
         })
     }
@@ -71,6 +89,11 @@ impl Worker {
     /// Up to a tick ahead of the true time, so that a deadline counted from it is never early.
     pub fn now(&self) -> Instant {
         self.next_tick.get()
+    }
+
+    /// As of the last tick.
+    pub fn month(&self) -> Month {
+        self.month.get()
     }
 
     pub fn routes(&self) -> Rc<Routes> {
@@ -84,6 +107,26 @@ impl Worker {
     pub fn report(&self, report: Report) {
         // With the control plane gone, what is running keeps serving.
         let _ = self.reports.send(report);
+    }
+
+    #[cold]
+    pub fn note_denial(&self, server: Option<&ServerName>, denial: Denial) {
+        *self.denials.borrow_mut().entry((server.cloned(), denial)).or_default() += 1;
+    }
+
+    /// Ahead of the next tick.
+    #[cold]
+    pub fn report_usage_soon(&self) {
+        self.inboxes.post_to_all(|| Mail::ReportUsage(None));
+    }
+
+    fn report_usage(&self) {
+        let denials = self.denials.take().into_iter().collect();
+        let mut usage = Usage { tallies: Vec::new(), denials };
+        self.home.report_usage(self, &mut usage);
+        if !usage.is_empty() {
+            self.report(Report::Used(None, usage));
+        }
     }
 
     /// Hands a call to the server's home worker.
@@ -118,10 +161,9 @@ impl Worker {
         }
     }
 
-    pub fn apply(&self, snapshot: &Snapshot) {
-        let generation = self.routes().generation + 1;
-        self.routes.replace(Rc::new(Routes::compile(snapshot, self.inboxes.count(), generation)));
-        self.home.reconcile(self);
+    pub fn apply(&self, change: &Change) {
+        Rc::make_mut(&mut self.routes.borrow_mut()).apply(change, self.inboxes.count());
+        self.home.reconcile(self, change);
     }
 
     pub async fn run(self: Rc<Self>, inbox: flume::Receiver<Mail>) {
@@ -143,8 +185,10 @@ impl Worker {
                 self.slots.deliver(to, event.map(|bytes| Splice::whole(bytes)))
             }
             Mail::Refusal(to, refusal) => self.slots.refuse(to, &refusal),
-            Mail::Apply(snapshot, _done) => self.apply(&snapshot),
-            Mail::Instance(id, change) => self.home.process_changed(id, change),
+            Mail::Apply(change, _done) => self.apply(&change),
+            Mail::Instance(id, launch) => self.home.launched(id, launch),
+            Mail::Answer(number, answer) => self.questions.answer(number, answer),
+            Mail::ReportUsage(_done) => self.report_usage(),
             Mail::Try(number, server, capabilities) => {
                 runtime::spawn(front::try_server(Rc::clone(self), number, server, capabilities))
             }
@@ -169,6 +213,8 @@ impl Worker {
             survive(|| {
                 self.slots.tick(now);
                 self.home.tick(&self, now);
+                self.report_usage();
+                self.month.set(Month::of(SystemTime::now()));
                 // A stream that had replies to carry may have none by now.
                 if self.is_draining() {
                     self.home.close_listeners(&self);
@@ -188,6 +234,7 @@ impl Worker {
         // The calls that have just failed still have to hear of it.
         runtime::sleep(LAST_EVENTS).await;
         self.wait_for_exchanges(TICK).await;
+        self.report_usage();
     }
 
     async fn wait_for_exchanges(&self, limit: Duration) {

@@ -5,7 +5,9 @@ use serde_json::{Map, Value, json};
 use crate::{Code, Era, Question, RpcError, meta};
 
 /// Small enough to travel in a session id.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct ClientCapabilities(pub u16);
 
 /// One bit each, in this order: a capability, or one of its options.

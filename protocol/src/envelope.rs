@@ -43,6 +43,7 @@ pub(crate) enum Field {
     RelatedTask,
     // In `result`.
     ResultType,
+    IsError,
     Ttl,
     CacheScope,
     /// `structuredContent`, only if it is no object.
@@ -193,6 +194,7 @@ static RESULT: Shape = Shape {
     members: &[
         ("resultType", Member::Note(Field::ResultType)),
         ("_meta", Member::Enter(Field::ResultMeta, &RESULT_META)),
+        ("isError", Member::Note(Field::IsError)),
         ("ttlMs", Member::Note(Field::Ttl)),
         ("cacheScope", Member::Note(Field::CacheScope)),
         ("structuredContent", Member::NoteUnlessObject(Field::BareContent)),

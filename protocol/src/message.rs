@@ -210,6 +210,11 @@ impl<'a> Message<'a> {
         Id::from_json(self.raw(self.subject_field())?)
     }
 
+    /// That of the tool or prompt.
+    pub fn name(&self) -> Option<Cow<'_, str>> {
+        self.string(Field::Name)
+    }
+
     pub fn uri(&self) -> Option<Cow<'_, str>> {
         self.string(Field::Uri)
     }
@@ -220,6 +225,10 @@ impl<'a> Message<'a> {
 
     pub fn asks_for_task(&self) -> bool {
         self.present(Field::Task).is_some()
+    }
+
+    pub fn is_tool_error(&self) -> bool {
+        self.raw(Field::IsError).is_some_and(|value| value == b"true")
     }
 
     pub fn task_id(&self) -> Option<Cow<'_, str>> {

@@ -60,7 +60,7 @@ pub enum Method {
 
 macro_rules! names {
     ($($name:literal => $variant:ident $(($detail:path))?,)*) => {
-        pub(crate) fn from_name(name: &str) -> Self {
+        pub fn from_name(name: &str) -> Self {
             match name {
                 $($name => Self::$variant $(($detail))?,)*
                 _ if name.starts_with("notifications/") => Self::OtherNotification,

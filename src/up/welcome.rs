@@ -11,7 +11,7 @@ use toolquay_controlplane::DataDir;
 use toolquay_controlplane::api::{State, Status};
 
 use crate::output::{show, table};
-use crate::status::headline;
+use crate::status::{headline, no_data_plane};
 
 const KEY_FILE: &str = "operator.key";
 
@@ -72,7 +72,10 @@ fn describe(Welcome { status, first_key }: &Welcome) -> String {
         ),
         None => "Make a key with `toolquay key create NAME`.".to_owned(),
     };
-    format!("{}\n\n{}\n\n{keys}\n", headline(&status.gateway), servers(status))
+    let gateway = &status.gateway;
+    let hint =
+        gateway.workers.map_or_else(|| format!("\n{}", no_data_plane(gateway)), |_| String::new());
+    format!("{}{hint}\n\n{}\n\n{keys}\n", headline(gateway), servers(status))
 }
 
 fn client_configuration(status: &Status, key: &str) -> String {

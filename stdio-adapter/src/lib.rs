@@ -2,11 +2,13 @@
 
 mod lines;
 mod memory;
+mod meter;
 mod mux;
 pub mod shim;
 
 pub use lines::{Line, Lines};
 pub use memory::{Budget, Lease};
+pub use meter::Meter;
 pub use mux::{
     Client, Event, Failure, ListFilter, Multiplexer, Outputs, Profile, Reach, Recipient, Rework,
     SessionId, Submission,

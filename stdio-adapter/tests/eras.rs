@@ -12,7 +12,8 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
-use toolquay_config::link::{Caller, Next};
+use toolquay_config::Caller;
+use toolquay_config::link::Next;
 use toolquay_config::{Isolation, KeyId};
 use toolquay_protocol::{ClientCapabilities, Era, Hello, Revision};
 use toolquay_stdio_adapter::{Client, Event, Multiplexer, Recipient, SessionId, Submission};
@@ -157,7 +158,7 @@ impl World {
         self.mux.client_sent(
             &client,
             Recipient { address, streams: true },
-            submission,
+            (submission, None),
             self.now,
             &mut self.clients,
         );

@@ -13,7 +13,8 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
-use toolquay_config::link::{Caller, Next};
+use toolquay_config::Caller;
+use toolquay_config::link::Next;
 use toolquay_config::{Isolation, KeyId};
 use toolquay_protocol::{ClientCapabilities, Code, Hello, Message, Revision, RpcError};
 use toolquay_stdio_adapter::{Client, Event, Multiplexer, Recipient, SessionId, Submission};
@@ -183,7 +184,7 @@ impl World {
     fn send(&mut self, session: u8, value: Value) {
         let (client, recipient) = self.open(session, value["id"].clone());
         let submission = Submission { message: &message(value), params: None };
-        self.mux.client_sent(&client, recipient, submission, self.now, &mut self.clients);
+        self.mux.client_sent(&client, recipient, (submission, None), self.now, &mut self.clients);
     }
 
     fn server_says(&mut self, value: Value) {
@@ -372,7 +373,7 @@ fn one_callers_sessions_and_subscriptions_cannot_keep_another_out() {
             Client { session: SessionId(session), caller: Caller::Key(KeyId([key; 8])), hello };
         mux.join(&client, now, &mut errors).unwrap();
         let submission = Submission { message: request, params: None };
-        mux.client_sent(&client, recipient, submission, now, &mut errors);
+        mux.client_sent(&client, recipient, (submission, None), now, &mut errors);
         // The model server accepts everything, once it has been greeted in its own era.
         while let lines @ [_, ..] = &support::read(&mut mux, &mut errors)[..] {
             for line in lines.iter().filter(|line| line["id"].is_number()) {

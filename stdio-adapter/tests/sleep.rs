@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
-use toolquay_config::link::Caller;
+use toolquay_config::Caller;
 use toolquay_config::{Isolation, Recollection};
 use toolquay_protocol::{Hello, Revision};
 use toolquay_stdio_adapter::{Client, Event, Multiplexer, Recipient, SessionId, Submission};
@@ -69,7 +69,7 @@ impl World {
         }
         let submission = Submission { message: &request, params: None };
         let recipient = Recipient { address: 0, streams: false };
-        self.mux.client_sent(&client, recipient, submission, self.now, &mut self.host);
+        self.mux.client_sent(&client, recipient, (submission, None), self.now, &mut self.host);
         self.serve();
         self.mux.is_asleep()
     }

@@ -6,16 +6,18 @@ use std::time::Duration;
 
 use toolquay_protocol::Era;
 
-use super::env_file;
 use super::expand::Variables;
 use super::hosting::Hosting;
 use super::node::{Fault, Member};
 use super::vocabulary::{self, Place};
+use super::{Entry, env_file, literal};
 use crate::remote::Piece;
-use crate::{Auth, Environment, Isolation, Policy, Program, Remote, Server, ServerName, Upstream};
+use crate::{
+    Auth, Environment, Isolation, Policy, Program, RateLimit, Remote, Server, ServerName, Upstream,
+};
 
 const YEAR_SECONDS: u32 = 365 * 24 * 3600;
-const SWITCHED_OFF: &str = "switched off in the configuration file";
+const SWITCHED_OFF: &str = "switched off in the configuration";
 
 /// An entry as written, with its variables not yet expanded.
 #[derive(Clone, Default)]
@@ -32,7 +34,10 @@ pub(super) struct Settings {
     /// Their defaults depend on the kind of server.
     isolation: Option<Isolation>,
     max_instances: Option<usize>,
-    switched_off: bool,
+    /// With the cause.
+    switched_off: Option<String>,
+    /// The keys that need no expanding, as they were written.
+    options: Entry,
     hosting: Hosting,
 }
 
@@ -61,17 +66,22 @@ impl Settings {
             match member.key {
                 "disabled" => switched_off = switched_off.max(Some(member.boolean()?)),
                 "enabled" | "isActive" => switched_off = switched_off.max(Some(!member.boolean()?)),
+                "disabled_because" => self.switched_off = Some(member.string()?),
                 _ if self.read_program(member)?
                     || self.read_remote(member, warnings)?
-                    || self.read_policy(member)?
-                    || self.hosting.read(member)? => {}
+                    || self.read_switches(member)? => {}
+                _ if self.read_policy(member)? || self.hosting.read(member)? => {
+                    self.options.insert(member.key.to_owned(), member.to_json());
+                }
                 _ => match vocabulary::check_unsupported(member) {
                     Some(verdict) => verdict?,
                     None => warnings.push(vocabulary::judge_unknown(member, Place::Server)?),
                 },
             }
         }
-        self.switched_off = switched_off.unwrap_or(self.switched_off);
+        if let Some(is_off) = switched_off {
+            self.switched_off = is_off.then(|| SWITCHED_OFF.into());
+        }
         Ok(())
     }
 
@@ -146,15 +156,26 @@ impl Settings {
             "timeout_seconds" => policy.timeout = seconds(1)?,
             "idle_seconds" => policy.idle = Some(seconds(0)?).filter(|idle| !idle.is_zero()),
             "token_issuer" => policy.issuer = Some(super::issuer::read(member)?.into()),
+            "rate_limit" => policy.rate_limit = Some(rate_limit(member)?),
+            "monthly_quota" => policy.monthly_quota = Some(member.number(0..=u32::MAX)?),
             "cache_seconds" => policy.cache = seconds(0)?,
             "max_instances" => self.max_instances = Some(member.number(1..=10_000)? as usize),
             "max_restarts" => policy.max_restarts = member.number(0..=1000)?,
             "tool_list_filter_by_scope" => policy.filter_lists = member.boolean()?,
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// Returns whether the key switches tools on or off.
+    fn read_switches(&mut self, member: &Member) -> Result<bool, Fault> {
+        let policy = &mut self.policy;
+        match member.key {
             "disabledTools" | "disabled_tools" | "excludeTools" => {
                 policy.tools.off.extend(member.strings()?)
             }
             "includeTools" | "enabledTools" | "enabled_tools" | "allowedTools" | "tools" => {
-                policy.tools.only.push(member.strings()?);
+                policy.tools.only.extend(member.lists()?);
             }
             _ => return Ok(false),
         }
@@ -162,15 +183,20 @@ impl Settings {
     }
 
     pub fn switch_off(&mut self) {
-        self.switched_off = true;
+        self.switched_off = Some(SWITCHED_OFF.into());
     }
 
+    pub fn is_switched_off(&self) -> bool {
+        self.switched_off.is_some()
+    }
+
+    /// Also gives the entry as the API takes it.
     pub fn into_server(
         mut self,
         name: ServerName,
         entry: &Member,
         variables: &Variables,
-    ) -> Result<Server, Fault> {
+    ) -> Result<(Server, Entry), Fault> {
         let command = self.command.as_deref().map(str::trim).filter(|own| !own.is_empty());
         // Some clients leave the other kind's key behind when an entry's `type` is changed.
         let url = self
@@ -189,7 +215,7 @@ impl Settings {
         let env = || env_file.clone().and_then(|file| self.env(file, variables));
         let args = || self.args.iter().map(|arg| variables.expand(arg)).collect::<Result<_, _>>();
         let upstream = match (command, url, self.transport) {
-            _ if self.switched_off => Err(SWITCHED_OFF.to_owned()),
+            _ if let Some(cause) = &self.switched_off => Err(cause.clone()),
             (Some(_), ..) | (_, Some(_), _) if self.hosting.has_source() => {
                 return fault(
                     "has a `source`, so it takes an `entry_command`, and no `command` or `url`",
@@ -221,13 +247,15 @@ impl Settings {
             Ok(Upstream::Program(own)) => self.hosting.walls(self.cwd.as_ref().map(|_| &own.cwd)),
             _ => Ok(None),
         };
-        Ok(Server {
+        let server = Server {
             name,
             policy: self.policy,
             upstream: walls.clone().and(upstream),
             env_file: env_file.ok().flatten(),
             walls: walls.unwrap_or_default(),
-        })
+        };
+        let literal = literal::entry_of(&server, self.options, self.cwd.is_some());
+        Ok((server, literal))
     }
 
     fn remote(&self, url: &str, variables: &Variables) -> Result<Remote, String> {
@@ -276,4 +304,19 @@ impl Settings {
                 .map_or_else(|| Ok(variables.workspace.clone()), |cwd| variables.path(cwd))?,
         })
     }
+}
+
+fn rate_limit(member: &Member) -> Result<RateLimit, Fault> {
+    let shape =
+        || member.fault(r#"write `rate_limit` as { "requests": 100, "window_seconds": 60 }"#);
+    let (mut requests, mut seconds) = (None, None);
+    for part in member.members().map_err(|_| shape())? {
+        match part.key {
+            "requests" => requests = Some(part.number(1..=u32::MAX)?),
+            "window_seconds" => seconds = Some(part.number(1..=31 * 86_400)?),
+            _ => return Err(shape()),
+        }
+    }
+    let (requests, seconds) = requests.zip(seconds).ok_or_else(shape)?;
+    Ok(RateLimit { requests, window: Duration::from_secs(seconds.into()) })
 }

@@ -5,6 +5,7 @@ mod env_file;
 mod expand;
 mod hosting;
 mod issuer;
+mod literal;
 mod node;
 mod vocabulary;
 
@@ -27,6 +28,8 @@ pub type Entry = serde_json::Map<String, serde_json::Value>;
 #[derive(Debug)]
 pub struct ConfigFile {
     pub servers: Vec<Server>,
+    /// The same, as the API takes them.
+    pub entries: Vec<Entry>,
     pub warnings: Vec<Diagnostic>,
 }
 
@@ -71,21 +74,39 @@ pub fn read(
     let servers = node::parse(&text)
         .and_then(|root| servers(Node(&root), &variables, &mut warnings))
         .map_err(|fault| FileError::Invalid(locate(fault)))?;
-    Ok(ConfigFile { servers, warnings: warnings.into_iter().map(locate).collect() })
+    let (servers, entries) = servers.into_iter().unzip();
+    Ok(ConfigFile { servers, entries, warnings: warnings.into_iter().map(locate).collect() })
 }
 
 /// Reads one entry that came through the API. Nothing in it is expanded or ignored.
 pub fn read_entry(name: &ServerName, entry: &Entry) -> Result<Server, String> {
+    read_literal(name, entry).map(|(server, _)| server)
+}
+
+/// The same, and an entry that cannot work is an error unless it says that it is disabled.
+pub fn read_pushed_entry(name: &ServerName, entry: &Entry) -> Result<Server, String> {
+    if entry.contains_key("envFile") {
+        return Err("the API reads no `envFile`; give its variables in `env`".into());
+    }
+    match read_literal(name, entry)? {
+        (Server { upstream: Err(cause), .. }, false) => Err(cause),
+        (server, _) => Ok(server),
+    }
+}
+
+/// Says too whether it is switched off.
+fn read_literal(name: &ServerName, entry: &Entry) -> Result<(Server, bool), String> {
     let text = serde_json::json!({ name.as_str(): entry }).to_string();
     let variables = Variables { environment: &|_| None, workspace: "/".into(), is_literal: true };
     let read = |root| {
         let (mut settings, mut warnings) = (Settings::default(), Vec::new());
         let entry = Node(&root).members("the entry")?[0];
         settings.read(&entry.members()?, &mut warnings)?;
-        let server = settings.into_server(name.clone(), &entry, &variables)?;
+        let is_switched_off = settings.is_switched_off();
+        let (server, _) = settings.into_server(name.clone(), &entry, &variables)?;
         let unknown =
             |fault: Fault| Fault { text: fault.text.replace(" and is ignored", ""), ..fault };
-        warnings.pop().map(unknown).map_or(Ok(server), Err)
+        warnings.pop().map(unknown).map_or(Ok((server, is_switched_off)), Err)
     };
     node::parse(&text).and_then(read).map_err(|fault| fault.text)
 }
@@ -126,7 +147,7 @@ fn servers(
     root: Node,
     variables: &Variables,
     warnings: &mut Vec<Fault>,
-) -> Result<Vec<Server>, Fault> {
+) -> Result<Vec<(Server, Entry)>, Fault> {
     let mut entries: Option<Vec<Member>> = None;
     let mut defaults = Settings::default();
     let mut switches = ServerSwitches::default();

@@ -105,6 +105,18 @@ impl<'a> Member<'a> {
             .ok_or_else(|| self.must_be("a list of strings"))
     }
 
+    /// A list of strings, or a list of such lists.
+    pub fn lists(&self) -> Result<Vec<Vec<String>>, Fault> {
+        self.strings().map(|one| vec![one]).or_else(|fault| {
+            let lists = self.value.0.as_array().ok_or(fault)?.elements.iter();
+            lists.map(|list| Self { value: Node(list), ..*self }.strings()).collect()
+        })
+    }
+
+    pub fn to_json(self) -> serde_json::Value {
+        self.value.0.clone().into()
+    }
+
     pub fn boolean(&self) -> Result<bool, Fault> {
         self.value
             .text()

@@ -1,19 +1,33 @@
 //! Going back to an earlier deployment, and doing away with them all.
 
+use std::slice;
 use std::sync::Arc;
 
-use toolquay_config::ServerName;
+use toolquay_config::{Edit, ServerName};
 
 use super::wish::with_recipe_of;
-use crate::api::{Deployed, Removed};
+use crate::api::{Deployed, DeploymentInfo, Removed};
 use crate::deployment::{Artifact, Declared, Deployment};
-use crate::{ControlPlane, Error};
+use crate::desk::Desk;
+use crate::fleet::Amendment;
+use crate::{Condition, ControlPlane, Error};
 
 impl ControlPlane {
+    /// Newest first. The first is serving.
+    pub async fn deployments(&self, name: &ServerName) -> Result<Vec<DeploymentInfo>, Error> {
+        self.fleet.definition(name)?;
+        Ok(self.desk.lock().await.history(name).iter().rev().map(|own| own.record.info()).collect())
+    }
+
     /// Serves the deployment before this one again, and deletes this one. Settings stay as they
     /// are, since the earlier ones may have been more open.
-    pub async fn rollback(self: &Arc<Self>, name: &ServerName) -> Result<Deployed, Error> {
+    pub async fn rollback(
+        self: &Arc<Self>,
+        name: &ServerName,
+        condition: &Condition,
+    ) -> Result<Deployed, Error> {
         let mut desk = self.desk.lock().await;
+        self.check_server(name, condition)?;
         let server = desk.server(name).ok_or_else(|| Error::no_server(name))?;
         let mut history = desk.history(name).to_vec();
         let (Some(undone), Some(earlier), Some(_)) =
@@ -39,26 +53,25 @@ impl ControlPlane {
         history.push(Arc::new(earlier));
         let secrets = desk.own_secrets(name);
         self.save_server(&mut desk, name, history, secrets).await?;
-        self.publish_and_try(&desk, name).await?;
+        self.publish_and_try(&desk, slice::from_ref(name)).await;
         self.deployed(&desk, name, None).inspect(|own| self.fleet.note_build(name, Ok(own.clone())))
     }
 
     /// Stops a server and deletes all that is stored for it, its callers' files included.
-    pub async fn remove(&self, name: &ServerName) -> Result<Removed, Error> {
-        let in_file = || {
-            Error::Conflict(format!(
+    pub async fn remove(&self, name: &ServerName, condition: &Condition) -> Result<Removed, Error> {
+        let check = |desk: &Desk| match desk.is_from_file(name) {
+            true => Err(Error::Conflict(format!(
                 "`{name}` is in the configuration file; take it out of that first"
-            ))
+            ))),
+            false => self.check_server(name, condition),
         };
-        if self.desk.lock().await.is_from_file(name) {
-            return Err(in_file());
-        }
+        check(&*self.desk.lock().await)?;
         self.cancel_builds(|own| own == name).await;
         let mut desk = self.desk.lock().await;
+        check(&desk)?;
         let folders = [self.fleet.launcher.homes_of(name), Artifact::folder_of(&self.data, name)];
-        if desk.is_from_file(name) {
-            return Err(in_file());
-        } else if desk.history(name).is_empty()
+        if desk.history(name).is_empty()
+            && !desk.pushed.contains_key(name)
             && !desk.secrets.contains_key(name)
             && !folders[0].exists()
         {
@@ -67,24 +80,27 @@ impl ControlPlane {
 
         // The files go before the record does. After a crash between the two, the next server of
         // this name would otherwise inherit them.
-        desk.withdrawn = Some(name.clone());
-        let published = self.publish(&desk).await;
-        desk.withdrawn = None;
-        published?;
+        self.publish(vec![Amendment::Withdraw(name.clone())]).await;
         self.fleet.stop_instances_of(name).await;
         let removal = async {
             let bin = self.fleet.launcher.set_aside(&folders)?;
             if self.store.remove_server(name).await.is_ok() {
-                return Ok(Some(bin));
+                return Ok(bin);
             }
             // On a full disk, the store needs the room that the files take.
-            bin.empty().await;
+            if let Some(bin) = bin {
+                bin.empty().await;
+            }
             self.store.remove_server(name).await.map(|()| None)
         };
-        let removal = removal.await.map(|bin| (bin, desk.remove(name)));
-        self.publish(&desk).await?;
+        let removal = removal.await;
+        let revoked = if removal.is_ok() { desk.remove(name) } else { Vec::new() };
+        let mut amendments = desk.amendments(slice::from_ref(name));
+        amendments.extend(revoked.iter().map(|(id, _)| Amendment::Edit(Edit::RemoveKey(*id))));
+        self.publish(amendments).await;
         drop(desk);
-        let (bin, revoked_keys) = removal?;
+        let (bin, revoked_keys) =
+            (removal?, revoked.iter().map(|(_, name)| name.to_string()).collect());
         if let Some(bin) = bin {
             bin.empty().await;
         }

@@ -6,6 +6,7 @@ mod journal;
 mod wish;
 mod workshop;
 
+use std::slice;
 use std::sync::Arc;
 
 use toolquay_builder::source::{self, Verdict};
@@ -14,11 +15,11 @@ use toolquay_config::{Mask, Server, ServerName, Source, Sourced};
 pub(crate) use self::journal::{Journal, Journals};
 use self::wish::{Wish, wish};
 use self::workshop::{Commission, Verified};
-use crate::api::{Build, Deployed, NewDeployment};
+use crate::api::{Build, Deployed, NewDeployment, url_of};
 use crate::deployment::Declared;
 use crate::desk::Desk;
 use crate::fleet::Offer;
-use crate::{ControlPlane, Error, lock};
+use crate::{Condition, ControlPlane, Error, lock};
 
 /// With the one that is serving.
 const KEPT_DEPLOYMENTS: usize = 3;
@@ -32,8 +33,11 @@ impl ControlPlane {
         self: &Arc<Self>,
         name: &ServerName,
         new: NewDeployment,
+        condition: &Condition,
     ) -> Result<Build, Error> {
-        wish(&*self.desk.lock().await, name, &new)?;
+        let desk = self.desk.lock().await;
+        self.check_server(name, condition)?;
+        wish(&desk, name, &new)?;
         if lock(&self.journals).unfinished().filter(|own| own.server == *name).count()
             >= MAX_WAITING
         {
@@ -61,6 +65,11 @@ impl ControlPlane {
         }
     }
 
+    /// Queues a build of what is declared, and returns its number.
+    pub(crate) fn rebuild(self: &Arc<Self>, name: &ServerName) -> u64 {
+        self.enqueue(name, NewDeployment::default()).id
+    }
+
     /// What a push to a server is signed with, and the source that it must be to.
     pub(crate) async fn webhook_of(&self, name: &ServerName) -> Option<(String, Source)> {
         let desk = self.desk.lock().await;
@@ -78,7 +87,7 @@ impl ControlPlane {
     ) -> Verdict {
         let verdict = source::judge_webhook(secret, header, body, source);
         if verdict == Verdict::Redeploy {
-            self.enqueue(name, NewDeployment::default());
+            self.rebuild(name);
         }
         verdict
     }
@@ -178,11 +187,11 @@ impl ControlPlane {
         history.drain(..history.len().saturating_sub(KEPT_DEPLOYMENTS));
         self.save_server(&mut desk, name, history, now.secrets.clone()).await?;
         if now != *wished {
-            self.publish_and_try(&desk, name).await?;
+            self.publish_and_try(&desk, slice::from_ref(name)).await;
             return self.deployed(&desk, name, Some(tools));
         }
         self.fleet.expect(name, recollections);
-        self.publish(&desk).await?;
+        self.publish(desk.amendments(slice::from_ref(name))).await;
         let definition = self.fleet.definition(name)?;
         self.fleet.note_trial(name, definition, &Ok(tools));
         self.store.record_trial(name, definition, tools).await?;
@@ -198,6 +207,6 @@ impl ControlPlane {
     ) -> Result<Deployed, Error> {
         let deployment =
             desk.history(name).last().ok_or_else(|| Error::no_server(name))?.record.info();
-        Ok(Deployed { name: name.clone(), url: self.gateway.url_of(name), tools, deployment })
+        Ok(Deployed { name: name.clone(), url: url_of(&self.url(), name), tools, deployment })
     }
 }

@@ -24,11 +24,14 @@ pub(super) struct Wish {
 
 pub(super) fn wish(desk: &Desk, name: &ServerName, new: &NewDeployment) -> Result<Wish, Error> {
     let mut given = Environment::new();
-    let (server, declared) = match desk.server(name).filter(|_| desk.is_from_file(name)) {
+    let (server, declared) = match desk.declared(name).map(|offer| &offer.server) {
         Some(server) => {
-            let sourced = server.sourced().filter(|_| new.settings.is_empty()).ok_or_else(|| {
-                Error::Conflict(format!("`{name}` is in the configuration file; change it there, or choose another name"))
-            })?;
+            let sourced =
+                server.sourced().filter(|_| new.settings.is_empty()).ok_or_else(|| {
+                    Error::Conflict(format!(
+                        "`{name}` is in the configuration; change it there, or choose another name"
+                    ))
+                })?;
             let (recipe, is_sandboxed) = (sourced.recipe.clone(), server.walls.is_some());
             (server.clone(), Declared::File { recipe, is_sandboxed })
         }

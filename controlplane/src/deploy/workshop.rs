@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use toolquay_builder::source::{self, Access};
 use toolquay_builder::{Launch, Project, Setback, Workshop};
 use toolquay_config::link::LogSource;
+use toolquay_config::private_files;
 use toolquay_config::{Recollections, ServerName, Sourced};
 use toolquay_sandbox::jail;
 use toolquay_stdio_adapter::shim::wire::{Endpoint, Transport};
@@ -21,9 +22,8 @@ use toolquay_stdio_adapter::shim::wire::{Endpoint, Transport};
 use super::{CANCELLED, Journal};
 use crate::ControlPlane;
 use crate::api::timestamp;
-use crate::data_dir::create_private;
 use crate::deployment::{Artifact, Declared, Deployment, Record};
-use crate::fleet::{Bench, Candidate, Offer};
+use crate::fleet::{Amendment, Bench, Candidate, Offer};
 
 /// How long a server that serves HTTP gets to answer on stdio too, which costs less.
 const STDIO_GRACE: Duration = Duration::from_secs(1);
@@ -68,7 +68,7 @@ impl Commission {
         let artifact = Artifact::at(&plane.data, &server.name, &id);
         let (tree, is_sandboxed) = (artifact.tree(), server.walls.is_some());
         let unwritable = |error: io::Error| format!("cannot write to {}: {error}", tree.display());
-        create_private(&tree).map_err(unwritable)?;
+        private_files::create_folder(&tree).map_err(unwritable)?;
         let mut site = Site {
             commission: &self,
             sourced,
@@ -216,8 +216,7 @@ impl Site<'_> {
         offer.server.name = name.clone();
         offer.deployment = Some(Arc::new(deployment.clone()));
         offer.candidate = Some(Candidate { journal: Arc::clone(journal), probed });
-        let gone = |error: crate::Error| Miss::Stopped(error.to_string());
-        plane.set_candidate(&name, Some(offer)).await.map_err(gone)?;
+        plane.fleet.publish(vec![offer.into()]).await;
 
         let outcome = tokio::select! {
             biased;
@@ -227,7 +226,7 @@ impl Site<'_> {
         let recollections = plane.fleet.recollections_of(&name);
         // Its last words are heard only while it is listed.
         plane.fleet.stop_instances_of(&name).await;
-        plane.set_candidate(&name, None).await.map_err(gone)?;
+        plane.fleet.publish(vec![Amendment::Withdraw(name)]).await;
         if let Transport::Unknown(_) = deployment.record.transport {
             deployment.record.transport = Transport::Stdio;
         }

@@ -5,6 +5,7 @@ use std::{fs, io};
 
 use toolquay_builder::Launch;
 use toolquay_config::link::LogSource;
+use toolquay_config::private_files;
 use toolquay_config::{Program, Walls};
 use toolquay_sandbox::Folders;
 use toolquay_sandbox::jail::{self, MountKind};
@@ -12,7 +13,6 @@ use toolquay_stdio_adapter::shim::wire::{Job, Notice, Role};
 
 use super::Launcher;
 use super::site::{Needs, Site};
-use crate::data_dir::create_private;
 
 /// Its home and temporary folders go with it, so that no build can leave anything for another.
 pub(crate) struct Bench {
@@ -48,7 +48,7 @@ impl Launcher {
         tree: &Path,
         secret_files: Vec<PathBuf>,
     ) -> io::Result<Bench> {
-        let scratch = self.scratch().ok_or(io::ErrorKind::Unsupported)?;
+        let scratch = self.scratch().ok_or(io::ErrorKind::Unsupported)?.folder;
         let home = scratch.join("home");
         let site = Site {
             walls: walls.cloned(),
@@ -59,10 +59,10 @@ impl Launcher {
             secret_files,
         };
         let bench = Bench { site, scratch };
-        create_private(&home)?;
+        private_files::create_folder(&home)?;
         for (path, text) in &self.registries().home_files {
             let path = home.join(path);
-            create_private(path.parent().unwrap_or(&home))?;
+            private_files::create_folder(path.parent().unwrap_or(&home))?;
             fs::write(path, text)?;
         }
         if walls.is_some() {
@@ -81,18 +81,16 @@ impl Launcher {
         stop: impl Future<Output = String>,
     ) -> io::Result<Result<(), String>> {
         let site = Site { toolchains: step.toolchains.clone(), ..bench.site.clone() };
-        let shim = self.launch(Job { program: step.program.clone(), role: Role::Step }, &site)?;
+        let shim =
+            self.launch(Job { program: step.program.clone(), role: Role::Step }, &site, &[])?;
         let (mut outcome, mut reason) = (None, None);
-        let hear = |notice, _| {
-            match notice {
-                Notice::Printed { text, is_cut } => print(LogSource::Stderr, &text, is_cut),
-                Notice::Remark(text) => print(LogSource::Sandbox, &text, false),
-                Notice::Finished(finished) => outcome = Some(finished),
-                _ => {}
-            }
-            Ok(())
+        let hear = |notice| match notice {
+            Notice::Printed { text, is_cut } => print(LogSource::Stderr, &text, is_cut),
+            Notice::Remark(text) => print(LogSource::Sandbox, &text, false),
+            Notice::Finished(finished) => outcome = Some(finished),
+            _ => {}
         };
-        let ended = shim.follow(hear, async |_| reason = Some(stop.await)).await;
+        let ended = shim.follow(hear, async { reason = Some(stop.await) }).await;
         match (reason, outcome) {
             (Some(reason), _) => Err(io::Error::other(reason)),
             (None, Some(outcome)) => Ok(outcome),

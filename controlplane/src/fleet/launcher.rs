@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -16,21 +16,20 @@ use tokio::process::Command;
 use tokio::sync::OnceCell;
 use toolquay_builder::source::{Registries, github_app_key_file};
 use toolquay_builder::{Toolchains, Tools};
+use toolquay_config::private_files;
 use toolquay_config::{Allowance, ServerName, random_bytes};
 use toolquay_sandbox::jail::{self, Jail, MountKind};
 use toolquay_sandbox::{Confinement, Mechanism};
 use toolquay_stdio_adapter::shim::wire::{self, Job};
 
+use super::scratch::Scratch;
 use super::shim::Shim;
 use super::site::{Needs, Site};
-use crate::data_dir::create_private;
 use crate::{DataDir, Error, cannot, lock};
 
 /// The hidden command of this same binary that runs a shim. Its first packet is an [`Enclosure`].
 pub const SHIM_COMMAND: &str = "shim";
 const HOMES: &str = "homes";
-/// Short, because programs put sockets in their temporary folder and those paths are limited.
-const TEMPORARY: &str = "run-tmp";
 
 /// What a shim puts around its programs.
 #[derive(Serialize, Deserialize)]
@@ -47,24 +46,14 @@ pub struct Launcher {
     root: Option<PathBuf>,
     hidden_folder: Option<Tracked>,
     hidden_file: Option<Tracked>,
-    github_app_key: Option<PathBuf>,
+    /// The gateway's own keys.
+    key_files: Vec<PathBuf>,
+    applied_files: Mutex<Vec<PathBuf>>,
     admin_address: Option<SocketAddr>,
     registries: OnceLock<Registries>,
     /// With when they were looked for.
     toolchains: Mutex<Option<(Instant, Arc<Toolchains>)>>,
     tools: OnceCell<Tools>,
-}
-
-/// A folder that nothing uses any more.
-pub(crate) struct Bin(pub(super) Option<PathBuf>);
-
-impl Bin {
-    pub async fn empty(self) {
-        if let Some(folder) = self.0 {
-            // What cannot be removed now is tried again when the gateway next starts.
-            let _ = tokio::task::spawn_blocking(move || jail::remove_tree(&folder)).await;
-        }
-    }
 }
 
 impl Launcher {
@@ -75,8 +64,7 @@ impl Launcher {
         admin_address: SocketAddr,
     ) -> Result<Self, Error> {
         jail::make_room_for_cgroups();
-        // Whatever a crash left behind.
-        let _ = jail::remove_tree(&data.path().join(TEMPORARY));
+        Scratch::sweep(data.path());
         Ok(Self {
             root: Some(data.path().to_owned()),
             admin_address: Some(admin_address),
@@ -89,9 +77,9 @@ impl Launcher {
         let mut launcher = Self {
             hidden_folder: folder.filter(|path| path.is_dir()).map(Tracked::new).transpose()?,
             hidden_file: file.filter(|path| path.is_file()).map(Tracked::new).transpose()?,
-            github_app_key: github_app_key_file(&|name| std::env::var(name).ok()),
             ..Self::default()
-        };
+        }
+        .hiding_too(github_app_key_file(&|name| std::env::var(name).ok()));
         for mechanism in Mechanism::ALL {
             launcher.mechanism = Some(mechanism);
             // With its socket closed, a shim confines itself and exits.
@@ -120,20 +108,33 @@ impl Launcher {
     }
 
     /// Never used before: a folder that could not be removed may hold another caller's files.
-    pub(super) fn scratch(&self) -> Option<PathBuf> {
-        let name = format!("{:014x}", u64::from_ne_bytes(random_bytes()) >> 8);
-        Some(self.root.as_ref()?.join(TEMPORARY).join(name))
+    pub(super) fn scratch(&self) -> Option<Scratch> {
+        self.scratch_numbered(u64::from_ne_bytes(random_bytes()) >> 8)
+    }
+
+    pub(super) fn scratch_numbered(&self, number: u64) -> Option<Scratch> {
+        Some(Scratch::at(self.root.as_ref()?, number))
     }
 
     /// Frees these paths at once. Removing what was there takes longer.
-    pub(crate) fn set_aside(&self, folders: &[PathBuf]) -> Result<Bin, Error> {
-        let Some(bin) = self.scratch() else { return Ok(Bin(None)) };
+    pub(crate) fn set_aside(&self, folders: &[PathBuf]) -> Result<Option<Scratch>, Error> {
+        let Some(bin) = self.scratch() else { return Ok(None) };
         for (index, folder) in folders.iter().enumerate().filter(|(_, own)| own.exists()) {
-            let moved =
-                create_private(&bin).and_then(|()| fs::rename(folder, bin.join(index.to_string())));
+            let moved = private_files::create_folder(&bin.folder)
+                .and_then(|()| fs::rename(folder, bin.folder.join(index.to_string())));
             moved.map_err(cannot("remove", folder))?;
         }
-        Ok(Bin(Some(bin)))
+        Ok(Some(bin))
+    }
+
+    pub fn hiding_too(mut self, key_files: impl IntoIterator<Item = PathBuf>) -> Self {
+        self.key_files.extend(key_files.into_iter().flat_map(std::path::absolute));
+        self
+    }
+
+    /// For the instances that start from now on.
+    pub(crate) fn hide_applied(&self, files: Vec<PathBuf>) {
+        *lock(&self.applied_files) = files;
     }
 
     pub(super) fn registries(&self) -> &Registries {
@@ -156,12 +157,17 @@ impl Launcher {
         self.tools.get_or_init(async || find().await.unwrap_or_default()).await
     }
 
-    pub(super) fn launch(&self, mut job: Job, site: &Site) -> io::Result<Shim> {
-        site.own_folders().try_for_each(|folder| create_private(folder))?;
+    pub(super) fn launch(
+        &self,
+        mut job: Job,
+        site: &Site,
+        handed: &[BorrowedFd],
+    ) -> io::Result<Shim> {
+        site.own_folders().try_for_each(|folder| private_files::create_folder(folder))?;
         let shim = spawn(&self.enclosure(site))?;
         job.program.env = site.environment(self.registries(), &job.program.env);
         // Not in its arguments, which every account can read.
-        match wire::send(shim.socket.as_fd(), &job, &[]) {
+        match wire::send(shim.socket.as_fd(), &job, handed) {
             // It has failed already, and will say why.
             Err(error)
                 if matches!(
@@ -175,7 +181,7 @@ impl Launcher {
         }
     }
 
-    /// The data folder, the configuration, the GitHub App's key and `secret_files`.
+    /// The data folder, the configuration, the gateway's keys and `secret_files`.
     pub(crate) fn hidden_paths(&self, secret_files: &[PathBuf]) -> Vec<PathBuf> {
         [self.hidden_folders(), self.hidden_files(secret_files)].concat()
     }
@@ -186,7 +192,8 @@ impl Launcher {
 
     fn hidden_files(&self, secret_files: &[PathBuf]) -> Vec<PathBuf> {
         // Each file by its name too, since a link on the way may be pointed elsewhere.
-        let secret_files = secret_files.iter().chain(&self.github_app_key);
+        let applied = lock(&self.applied_files);
+        let secret_files = secret_files.iter().chain(&self.key_files).chain(&*applied);
         let secret_files =
             secret_files.map(|file| file.canonicalize().into_iter().chain([file.clone()]));
         let configuration = self

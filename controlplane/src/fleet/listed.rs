@@ -2,19 +2,18 @@
 
 use std::sync::{Arc, OnceLock};
 
-use toolquay_config::{Digest, Mask, Recollections};
+use toolquay_config::{Digest, Mask};
 
 use super::Offer;
 use super::logs::Log;
-use crate::api::{Gateway, InstanceStatus, ServerStatus, State};
+use crate::api::{InstanceStatus, ServerStatus, State, url_of};
 use crate::desk::NOT_YET_BUILT;
 
 pub(super) struct Listed {
     pub offer: Arc<Offer>,
     pub definition: Digest,
-    pub recollections: Arc<Recollections>,
     /// Made when it is first needed, since most servers sleep.
-    pub mask: OnceLock<Arc<Mask>>,
+    mask: OnceLock<Arc<Mask>>,
     pub log: Log,
     pub tools: Option<usize>,
     /// How the last attempt to run it failed, until one is made again.
@@ -24,11 +23,24 @@ pub(super) struct Listed {
 }
 
 impl Listed {
+    /// The log goes on from that of the `earlier` definition.
+    pub fn new(offer: Arc<Offer>, definition: Digest, earlier: Option<Self>) -> Self {
+        let (log, build_failure) =
+            earlier.map(|own| (own.log, own.build_failure)).unwrap_or_default();
+        let mask = OnceLock::new();
+        Self { offer, definition, mask, log, tools: None, failure: None, build_failure }
+    }
+
+    /// For an offer of the same definition.
+    pub fn with_offer(self, offer: Arc<Offer>) -> Self {
+        Self { offer, mask: OnceLock::new(), ..self }
+    }
+
     pub fn mask(&self) -> Arc<Mask> {
         Arc::clone(self.mask.get_or_init(|| Arc::new(self.offer.mask())))
     }
 
-    pub fn status(&self, gateway: &Gateway, instances: Vec<InstanceStatus>) -> ServerStatus {
+    pub fn status(&self, url: &str, instances: Vec<InstanceStatus>) -> ServerStatus {
         let Offer { server, deployment, .. } = &*self.offer;
         let worst = instances.iter().max_by_key(|instance| instance.state);
         let (state, error) = match (&server.upstream, worst, &self.failure) {
@@ -48,7 +60,7 @@ impl Listed {
             || self.build_failure.as_ref().map(|cause| format!("its last deploy failed: {cause}"));
         ServerStatus {
             name: server.name.clone(),
-            url: gateway.url_of(&server.name),
+            url: url_of(url, &server.name),
             state,
             auth: server.policy.auth,
             isolation: server.policy.isolation,

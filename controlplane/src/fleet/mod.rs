@@ -1,4 +1,4 @@
-//! The running half of the control plane: it feeds a data plane and starts what that asks for.
+//! The running half of the control plane: it feeds the data planes and starts what they ask for.
 //! It stores nothing, so `adapt` runs on it alone.
 
 mod bench;
@@ -7,19 +7,23 @@ mod launcher;
 mod listed;
 mod logs;
 mod offer;
+mod planes;
+mod publishing;
 mod roster;
+mod scratch;
 mod shim;
 mod site;
 mod trials;
 
-use std::collections::HashMap;
+use std::ops::Bound;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+use std::time::{Duration, SystemTime};
 
-use tokio::sync::{Notify, Semaphore, oneshot};
-use toolquay_config::link::{Caller, ControlEnd, InstanceId, LogLine, LogSource, Order, Report};
-use toolquay_config::{Digest, Key, KeyId, ServerName};
+use tokio::sync::{Notify, Semaphore};
+use toolquay_config::link::{Chore, ControlEnd, LogLine, LogSource, Order};
+use toolquay_config::usage::Account;
+use toolquay_config::{Caller, Digest, ServerName, Snapshot};
 
 pub(crate) use self::bench::Bench;
 pub use self::launcher::{Enclosure, Launcher, SHIM_COMMAND};
@@ -27,9 +31,13 @@ pub(crate) use self::logs::Log;
 pub use self::logs::printable;
 pub(crate) use self::offer::Candidate;
 pub use self::offer::Offer;
-use self::roster::{Roster, SHARED_HOME};
+use self::planes::OWN;
+pub(crate) use self::planes::{Overseer, Plane};
+pub use self::publishing::Amendment;
+pub(crate) use self::roster::Census;
+use self::roster::{InstanceKey, Roster, SHARED_HOME};
 pub use self::trials::{Trial, TrialFailure};
-use crate::api::{Deployed, Gateway, LogEntry, ServerStatus};
+use crate::api::{Deployed, LogEntry, ServerStatus};
 use crate::{Error, lock};
 
 /// A server takes some 100 MB while it is tried.
@@ -37,46 +45,33 @@ const TRIALS_AT_ONCE: usize = 8;
 /// The idlest instance may be put to use just as it is chosen.
 const EVICTION_ATTEMPTS: usize = 8;
 
-/// All that is to be served.
-pub struct Declaration {
-    pub offers: Vec<Offer>,
-    /// With their names.
-    pub keys: Vec<(String, Key)>,
-    pub session_secret: [u8; 16],
-    pub default_server: Option<ServerName>,
-}
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum Setting {
-    /// With the most processes that it runs at once.
-    Gateway { max_instances: usize },
+    Gateway {
+        /// The most processes that it runs at once.
+        max_instances: usize,
+        /// Those of other data planes go on when the control plane ends.
+        instances_outlast_it: bool,
+    },
     /// One server: its log goes to stderr, and its health is the health URL's.
     Adapter,
 }
 
 pub struct Fleet {
     setting: Setting,
-    pub(crate) launcher: Launcher,
-    orders: flume::Sender<Order>,
-    reports: flume::Receiver<Report>,
+    pub launcher: Launcher,
+    /// The data plane in this process, which tries servers even if it has no clients.
+    own: Arc<Plane>,
     roster: Mutex<Roster>,
-    awaited: Mutex<Awaited>,
-    /// An instance has ended, or has been told to.
-    instances_changed: Notify,
+    pub(crate) overseer: OnceLock<Weak<dyn Overseer>>,
+    /// The data planes that the last run had, and until when they are waited for.
+    absentees: OnceLock<(Vec<String>, tokio::time::Instant)>,
+    /// An instance has ended or has been told to, or a data plane has joined.
+    changed: Notify,
     pub(crate) has_remembered: Notify,
-    trials: Semaphore,
+    pub(crate) trials: Semaphore,
     /// Held by the one instance for which room is being made.
     evicting: tokio::sync::Mutex<()>,
-}
-
-/// Reports that someone is waiting for.
-#[derive(Default)]
-struct Awaited {
-    applied: Option<oneshot::Sender<()>>,
-    drained: Option<oneshot::Sender<()>>,
-    made_room: Option<oneshot::Sender<bool>>,
-    trials: HashMap<u64, oneshot::Sender<Result<usize, String>>>,
-    last_trial: u64,
 }
 
 impl Fleet {
@@ -84,61 +79,64 @@ impl Fleet {
         let fleet = Arc::new(Self {
             setting,
             launcher,
-            orders: link.orders,
-            reports: link.reports.clone(),
+            own: Plane::new(None, true, &link),
             roster: Mutex::default(),
-            awaited: Mutex::default(),
-            instances_changed: Notify::new(),
+            overseer: OnceLock::new(),
+            absentees: OnceLock::new(),
+            changed: Notify::new(),
             has_remembered: Notify::new(),
             evicting: Default::default(),
             trials: Semaphore::new(TRIALS_AT_ONCE),
         });
-        let listener = Arc::clone(&fleet);
-        tokio::spawn(async move {
-            loop {
-                tokio::select! {
-                    Ok(report) = link.reports.recv_async() => listener.hear(report),
-                    Ok(line) = link.logs.recv_async() => listener.log(&line),
-                    else => return,
-                }
-                tokio::task::consume_budget().await;
-            }
-        });
+        fleet.roster().planes.insert(OWN, Arc::clone(&fleet.own));
+        tokio::spawn(Arc::clone(&fleet).listen_to(Arc::clone(&fleet.own), link));
         fleet
     }
 
-    /// Returns once every worker serves by `declared`. Call it from one task at a time.
-    pub async fn publish(&self, declared: Declaration) -> Result<(), Error> {
+    /// Makes one change of them, and returns once every worker of every data plane serves by it.
+    /// The first change must begin with the settings.
+    pub async fn publish(&self, amendments: Vec<Amendment>) {
+        self.confirm(self.announce(amendments)).await;
+    }
+
+    /// The same, without the wait. Returns the version.
+    pub(crate) fn announce(&self, amendments: Vec<Amendment>) -> u64 {
         let can_confine = self.launcher.mechanism().is_some() || self.setting == Setting::Adapter;
-        let snapshot = self.roster().adopt(declared, can_confine, |name| self.veterans(name));
-        self.ask(|awaited, reply| {
-            awaited.applied = Some(reply);
-            Order::Apply(Arc::new(snapshot))
-        })
-        .await
+        let mut roster = self.roster();
+        let amend = |own| roster.amend(own, can_confine, |name| self.veterans(name));
+        let edits = amendments.into_iter().filter_map(amend).collect();
+        roster.send(edits, None);
+        roster.published.expire(SystemTime::now());
+        roster.published.version
+    }
+
+    pub(crate) fn published<T>(&self, read: impl FnOnce(&Snapshot) -> T) -> T {
+        read(&self.roster().published)
+    }
+
+    pub(crate) fn quota_of(&self, account: &Account) -> Option<u32> {
+        self.roster().quota_of(account)
     }
 
     pub fn wake(&self, server: ServerName, caller: Caller) {
-        self.order(Order::Wake(server, caller));
+        self.own.order(Order::Wake(server, caller));
     }
 
-    /// Gives calls in flight up to `limit`, and returns once every server's process is gone.
+    /// Gives this process's calls in flight up to `limit`, and returns once the processes that are
+    /// not to outlast it are gone.
     pub async fn shut_down(&self, limit: Duration) -> Result<(), Error> {
-        self.ask(|awaited, reply| {
-            awaited.drained = Some(reply);
-            Order::Drain(limit)
-        })
-        .await?;
-        self.roster().close();
-        self.instances_changed.notify_waiters();
-        self.wait_until(Roster::has_no_instances).await;
+        let _ = self.own.chore(Chore::Drain(limit)).await?;
+        let lasts = matches!(self.setting, Setting::Gateway { instances_outlast_it: true, .. });
+        self.roster().close(|run| run == OWN || !lasts);
+        self.changed.notify_waiters();
+        self.wait_until(Roster::has_none_stopping).await;
         Ok(())
     }
 
     /// Returns once the server has no process.
     pub(crate) async fn stop_instances_of(&self, name: &ServerName) {
         self.roster().stop_all_of(name);
-        self.instances_changed.notify_waiters();
+        self.changed.notify_waiters();
         self.wait_until(|roster| !roster.has_instances_of(name)).await;
     }
 
@@ -173,61 +171,43 @@ impl Fleet {
         self.roster().secret_files().cloned().collect()
     }
 
-    pub(crate) fn status(&self, gateway: &Gateway) -> Vec<ServerStatus> {
-        self.roster().status(gateway)
+    pub(crate) fn revision(&self, name: &ServerName) -> Option<Digest> {
+        let roster = self.roster();
+        Some(roster.servers.get(name)?.offer.revision(&roster.published.settings.secret))
+    }
+
+    pub(crate) fn status(&self, url: &str, start: Bound<&str>, limit: usize) -> Vec<ServerStatus> {
+        self.roster().status(url, start, limit)
+    }
+
+    pub(crate) fn status_of(&self, url: &str, name: &ServerName) -> Option<ServerStatus> {
+        self.status(url, Bound::Included(name.as_str()), 1).pop().filter(|own| own.name == *name)
+    }
+
+    pub(crate) fn census(&self) -> Census {
+        self.roster().census()
     }
 
     pub(crate) fn logs(&self, name: &ServerName, after: u64) -> Result<Vec<LogEntry>, Error> {
         Ok(self.roster().server(name)?.log.after(after))
     }
 
-    /// Whether the instance was meant to end. The data plane says so before it closes a server's
-    /// input, but news of the exit can overtake that report.
-    fn was_stopped(self: &Arc<Self>, id: InstanceId) -> bool {
-        self.reports.drain().for_each(|report| self.hear(report));
-        self.roster().is_stopping(id)
+    fn stop(&self, id: InstanceKey) {
+        self.roster().stop(id);
+        self.changed.notify_waiters();
     }
 
-    fn hear(self: &Arc<Self>, report: Report) {
-        match report {
-            Report::Applied => answer(lock(&self.awaited).applied.take(), ()),
-            Report::Drained => answer(lock(&self.awaited).drained.take(), ()),
-            Report::Tried(number, outcome) => {
-                answer(lock(&self.awaited).trials.remove(&number), outcome)
-            }
-            Report::Start { instance, server, caller } => {
-                instance::start(self, instance, server, caller)
-            }
-            Report::Broken { instance, run } => self.roster().end_run(instance, run),
-            Report::Reached(server, failure) => {
-                self.roster().note_reach(&server, failure.as_deref())
-            }
-            Report::Stop(instance) => {
-                self.roster().stop(instance);
-                self.instances_changed.notify_waiters();
-            }
-            Report::MadeRoom(was_idle) => answer(lock(&self.awaited).made_room.take(), was_idle),
-            Report::Remembered { server, definition, audience, recollection } => {
-                self.roster().remember(&server, definition, audience, recollection);
-                self.has_remembered.notify_one();
-            }
-        }
-    }
-
-    /// At the gateway's limit, has the process that has been idle longest stopped.
-    async fn make_room(&self, id: InstanceId) -> bool {
-        let Setting::Gateway { max_instances } = self.setting else { return true };
+    /// At the gateway's limit, has a data plane stop its process that has been idle longest.
+    async fn make_room(&self, id: InstanceKey) -> bool {
+        let Setting::Gateway { max_instances, .. } = self.setting else { return true };
         let _alone = self.evicting.lock().await;
-        for _ in 0..EVICTION_ATTEMPTS {
-            if self.roster().take_room(id, max_instances) {
-                return true;
-            }
-            let evicted = self.ask(|awaited, reply| {
-                awaited.made_room = Some(reply);
-                Order::MakeRoom
-            });
-            if !matches!(evicted.await, Ok(true)) {
-                break;
+        for plane in self.planes() {
+            for _ in 0..EVICTION_ATTEMPTS {
+                if self.roster().take_room(id, max_instances) {
+                    return true;
+                } else if plane.brief_chore(Chore::MakeRoom).await != Some(1) {
+                    break;
+                }
             }
         }
         self.roster().take_room(id, max_instances)
@@ -237,15 +217,16 @@ impl Fleet {
         let homes = std::fs::read_dir(self.launcher.homes_of(name)).into_iter().flatten().flatten();
         let owner = |home: std::fs::DirEntry| match home.file_name().to_str()? {
             SHARED_HOME => Some(Caller::Anonymous),
-            key => Some(Caller::Key(KeyId(key.as_bytes().try_into().ok()?))),
+            id => Caller::from_id(id),
         };
         homes.filter_map(owner).collect()
     }
 
-    fn log(&self, line: &LogLine) {
+    fn log(&self, run: u64, line: &LogLine) {
         let LogLine { server, instance, source, text, is_cut, dropped } = line;
         let mut roster = self.roster();
-        let mask = roster.mask_of(*instance);
+        let instance = InstanceKey { run, id: *instance };
+        let (mask, label) = (roster.mask_of(instance), roster.label(instance));
         let Ok(server) = roster.server(server) else { return };
         if let Some(candidate) =
             server.offer.candidate.as_ref().filter(|_| *source != LogSource::Gateway)
@@ -257,33 +238,26 @@ impl Fleet {
             (*dropped > 0).then(|| format!("{dropped} lines came too fast and were dropped"));
         let lost = lost.iter().map(|text| (LogSource::Gateway, (text.as_str(), false)));
         for (source, line) in lost.chain([(*source, (text.as_str(), *is_cut))]) {
-            let entry = server.log.push(instance.to_string(), source, line, &mask);
+            let entry = server.log.push(label.clone(), source, line, &mask);
             if self.setting == Setting::Adapter {
                 tracing::info!("{source}: {}", entry.text);
             }
         }
     }
 
-    /// Sends the order that `prepare` makes, and waits for the report that it arranged to get.
-    async fn ask<T>(
-        &self,
-        prepare: impl FnOnce(&mut Awaited, oneshot::Sender<T>) -> Order,
-    ) -> Result<T, Error> {
-        let (reply, report) = oneshot::channel();
-        let order = prepare(&mut lock(&self.awaited), reply);
-        self.orders.send(order).map_err(|_| Error::DataPlaneGone)?;
-        report.await.map_err(|_| Error::DataPlaneGone)
+    fn order(&self, run: u64, order: Order) {
+        // One that is away asks again when it is back.
+        let _ = self.roster().planes.get(&run).map(|plane| plane.order(order));
     }
 
-    fn order(&self, order: Order) {
-        // A data plane that is gone needs no news.
-        let _ = self.orders.send(order);
+    fn overseer(&self) -> Option<Arc<dyn Overseer>> {
+        self.overseer.get()?.upgrade()
     }
 
-    /// Checks again whenever an instance ends or is told to.
+    /// Checks again at each notice of [`Self::changed`].
     async fn wait_until(&self, holds: impl Fn(&Roster) -> bool) {
         loop {
-            let ended = self.instances_changed.notified();
+            let ended = self.changed.notified();
             if holds(&self.roster()) {
                 return;
             }
@@ -294,9 +268,4 @@ impl Fleet {
     fn roster(&self) -> MutexGuard<'_, Roster> {
         lock(&self.roster)
     }
-}
-
-fn answer<T>(waiter: Option<oneshot::Sender<T>>, report: T) {
-    // It may have stopped waiting.
-    let _ = waiter.map(|waiter| waiter.send(report));
 }

@@ -55,12 +55,28 @@ impl From<Server> for Offer {
 }
 
 impl Offer {
-    /// Keyed, because it is stored and the definition may hold a short secret.
+    /// Changes whenever its processes must be replaced, which a new limit does not call for.
     pub(super) fn definition(&self, key: &[u8]) -> Digest {
+        let mut server = self.server.clone();
+        (server.policy.rate_limit, server.policy.monthly_quota) = (None, None);
+        self.digest(&server, key)
+    }
+
+    /// Changes with anything that an operator has set for it.
+    pub(super) fn revision(&self, key: &[u8]) -> Digest {
+        self.digest(&self.server, key)
+    }
+
+    /// Keyed, because it is stored or shown, and the server may have a short secret.
+    fn digest(&self, server: &Server, key: &[u8]) -> Digest {
         let record = self.deployment.as_ref().map(|own| (&own.record.id, &own.record.launch));
-        let parts = (&self.server, record, &self.edited);
+        let parts = (server, record, &self.edited);
         let text = serde_json::to_vec(&parts).unwrap_or_else(|_| format!("{parts:?}").into_bytes());
         Digest::of(&[key, &text].concat())
+    }
+
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        self.server == other.server && self.edited == other.edited
     }
 
     /// Whether none of its instances has the account's own home folder.
@@ -71,7 +87,7 @@ impl Offer {
     pub(super) fn route(
         &self,
         definition: Digest,
-        recollections: &Arc<Recollections>,
+        recollections: Recollections,
         can_confine: bool,
     ) -> Route {
         let server = &self.server;
@@ -94,7 +110,14 @@ impl Offer {
         }
         let rules = format!(
             "{:?}",
-            (&access, policy.auth, policy.isolation, policy.filter_lists, &policy.tools)
+            (
+                &access,
+                policy.auth,
+                &policy.issuer,
+                policy.isolation,
+                policy.filter_lists,
+                &policy.tools
+            )
         );
         Route {
             name: server.name.clone(),
@@ -103,7 +126,7 @@ impl Offer {
             remote: server.remote().cloned(),
             definition,
             rules: Digest::of(rules.as_bytes()),
-            recollections: Arc::clone(recollections),
+            recollections,
             is_tried_apart: self.is_apart(),
         }
     }

@@ -1,40 +1,52 @@
-//! The declared servers and their instances, as plain data.
+//! The declared servers, their instances and the data planes, as plain data.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Bound;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use tokio::sync::watch;
-use toolquay_config::link::{Caller, InstanceId};
+use tokio::sync::oneshot;
+use toolquay_config::link::{Berth, InstanceId};
 use toolquay_config::{
-    Audience, Digest, Environment, Isolation, KeyId, Mask, Recollection, Recollections, ServerName,
-    Snapshot,
+    Audience, Caller, Digest, Environment, KeyId, Mask, Recollections, ServerName, Snapshot,
 };
 
 use super::listed::Listed;
 use super::logs::printable;
-use super::{Declaration, Offer, Trial};
+use super::{Offer, Plane, Trial};
 use crate::Error;
-use crate::api::{Gateway, InstanceStatus, ServerStatus, State};
-use crate::store::Remembered;
+use crate::api::{InstanceStatus, ServerStatus, State};
 
 /// Names the home folder of an instance that all callers share. A key's id is longer.
 pub(super) const SHARED_HOME: &str = "shared";
 
+/// An instance, by the run of the data plane that numbered it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct InstanceKey {
+    pub run: u64,
+    pub id: InstanceId,
+}
+
 #[derive(Default)]
 pub(super) struct Roster {
-    servers: BTreeMap<ServerName, Listed>,
-    /// Each key's name, and whether it is the operator's.
-    keys: HashMap<KeyId, (String, bool)>,
-    instances: BTreeMap<InstanceId, Record>,
-    /// For the next snapshot: what the store has for a definition, or what a build's trial heard.
+    pub servers: BTreeMap<ServerName, Listed>,
+    pub key_names: HashMap<KeyId, Arc<str>>,
+    /// What data planes have been sent.
+    pub published: Snapshot,
+    /// By their runs.
+    pub planes: BTreeMap<u64, Arc<Plane>>,
+    /// For a server's next definition: what the store has for it, or what a build's trial heard.
     pub expected: HashMap<ServerName, (Option<Digest>, Recollections)>,
     /// Recollections that have changed since they were stored.
-    unstored: HashSet<(ServerName, Audience)>,
+    pub unstored: HashSet<(ServerName, Audience)>,
+    instances: BTreeMap<InstanceKey, Record>,
+    enrolled: u64,
     closed: bool,
 }
 
 struct Record {
+    /// Rises with each instance.
+    number: u64,
     offer: Arc<Offer>,
     definition: Digest,
     caller: Option<Caller>,
@@ -45,13 +57,24 @@ struct Record {
     /// Which of its caller's layers it writes to.
     slot: Option<usize>,
     status: InstanceStatus,
-    /// Carries the run to end. Dropping it stops the instance.
-    control: Option<watch::Sender<u64>>,
+    /// Dropping it stops the instance.
+    control: Option<oneshot::Sender<()>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Census {
+    pub servers: u64,
+    pub keys: u64,
+    /// In other processes.
+    pub data_planes: u64,
+    pub instances: BTreeMap<ServerName, u64>,
 }
 
 /// What it takes to launch an instance.
 pub(super) struct Enrolment {
     pub offer: Arc<Offer>,
+    pub definition: Digest,
+    pub caller: Option<Caller>,
     pub home: Home,
     pub credentials: Environment,
     /// Other servers' `envFile`s.
@@ -68,96 +91,17 @@ pub(super) enum Home {
 }
 
 impl Roster {
-    /// Takes on `declared`, and returns what a data plane needs of it. `veterans` finds the
-    /// callers who have a home folder with a server.
-    pub fn adopt(
-        &mut self,
-        declared: Declaration,
-        can_confine: bool,
-        veterans: impl Fn(&ServerName) -> Vec<Caller>,
-    ) -> Snapshot {
-        let Declaration { offers, keys, session_secret, default_server } = declared;
-        let (mut earlier, mut expected) =
-            (std::mem::take(&mut self.servers), std::mem::take(&mut self.expected));
-        let mut routes = Vec::new();
-        for offer in offers {
-            let (name, definition) = (offer.server.name.clone(), offer.definition(&session_secret));
-            let (offer, mask) = (Arc::new(offer), OnceLock::new());
-            let listed = match earlier.remove(&name) {
-                Some(listed) if listed.definition == definition => Listed { offer, mask, ..listed },
-                changed => {
-                    let expected = expected
-                        .remove(&name)
-                        .filter(|(own, _)| own.is_none_or(|own| own == definition));
-                    let (stored_for, mut recollections) = expected.unwrap_or_default();
-                    let fresh = recollections.iter().filter(|_| stored_for.is_none());
-                    self.unstored.extend(fresh.map(|(audience, _)| (name.clone(), *audience)));
-                    recollections.veterans =
-                        if offer.is_apart() { veterans(&name) } else { Vec::new() };
-                    let (log, build_failure) =
-                        changed.map(|own| (own.log, own.build_failure)).unwrap_or_default();
-                    let recollections = Arc::new(recollections);
-                    Listed {
-                        offer,
-                        definition,
-                        recollections,
-                        mask,
-                        log,
-                        tools: None,
-                        failure: None,
-                        build_failure,
-                    }
-                }
-            };
-            routes.push(listed.offer.route(definition, &listed.recollections, can_confine));
-            self.servers.insert(name, listed);
-        }
-        self.keys = keys.iter().map(|(name, key)| (key.id, (name.clone(), key.operator))).collect();
-        Snapshot {
-            routes,
-            keys: keys.into_iter().map(|(_, key)| key).collect(),
-            session_secret,
-            default_server,
-        }
-    }
-
     pub fn server(&mut self, name: &ServerName) -> Result<&mut Listed, Error> {
         self.servers.get_mut(name).ok_or_else(|| Error::no_server(name))
     }
 
     /// What keeps secrets out of an instance's log.
-    pub fn mask_of(&self, id: InstanceId) -> Option<Arc<Mask>> {
+    pub fn mask_of(&self, id: InstanceKey) -> Option<Arc<Mask>> {
         self.instances.get(&id).map(|record| Arc::clone(&record.mask))
     }
 
     pub fn secret_files(&self) -> impl Iterator<Item = &PathBuf> {
         self.servers.values().filter_map(|listed| listed.offer.server.env_file.as_ref())
-    }
-
-    pub fn remember(
-        &mut self,
-        name: &ServerName,
-        definition: Digest,
-        audience: Audience,
-        recollection: Recollection,
-    ) {
-        if let Some(listed) = self.servers.get_mut(name).filter(|own| own.definition == definition)
-        {
-            let dropped = Arc::make_mut(&mut listed.recollections).insert(audience, recollection);
-            let changed =
-                dropped.into_iter().chain([audience]).filter(|_| listed.offer.candidate.is_none());
-            self.unstored.extend(changed.map(|audience| (name.clone(), audience)));
-        }
-    }
-
-    pub fn take_unstored(&mut self) -> Vec<Remembered> {
-        let current = |(name, audience): (ServerName, Audience)| {
-            let listed = self.servers.get(&name)?;
-            let kept =
-                listed.recollections.get(audience).map(|own| (listed.definition, own.clone()));
-            Some(((name, audience), kept))
-        };
-        self.unstored.drain().filter_map(current).collect()
     }
 
     pub fn note_trial(&mut self, name: &ServerName, definition: Digest, outcome: &Trial) {
@@ -178,12 +122,15 @@ impl Roster {
     /// Records a new instance, or says why there cannot be one.
     pub fn enrol(
         &mut self,
-        id: InstanceId,
+        id: InstanceKey,
         name: &ServerName,
         caller: Option<Caller>,
-    ) -> Result<(Enrolment, watch::Receiver<u64>), &'static str> {
+    ) -> Result<(Enrolment, oneshot::Receiver<()>), &'static str> {
         let listed =
             self.servers.get(name).filter(|_| !self.closed).ok_or("is no longer served")?;
+        if self.instances.contains_key(&id) {
+            return Err("was not started, since the link to the control plane broke; try again");
+        }
         let offer = Arc::clone(&listed.offer);
         // A `command` has the account's home folder where a desktop client would give it that.
         let unless_apart = |home| if offer.is_apart() { home } else { Home::Account };
@@ -192,13 +139,16 @@ impl Roster {
             None => ("(shared)".to_owned(), unless_apart(Home::Private(SHARED_HOME.into())), None),
             Some(Caller::Gateway) => ("(trial)".to_owned(), unless_apart(Home::Throwaway), None),
             Some(Caller::Anonymous) => ("(anonymous)".to_owned(), Home::Throwaway, None),
+            Some(own @ Caller::Subject(_)) => {
+                (own.to_string(), Home::Private(own.to_string()), None)
+            }
             Some(Caller::Key(key)) => {
-                let (name, is_operator) =
-                    self.keys.get(&key).ok_or("was not started, since the key was revoked")?;
+                let known = self.key_names.get(&key).zip(self.published.keys.get(&key));
+                let (name, known) = known.ok_or("was not started, since the key was revoked")?;
                 let home = Home::Private(key.to_string());
                 (
-                    name.clone(),
-                    if *is_operator { unless_apart(home) } else { home },
+                    name.to_string(),
+                    if known.operator { unless_apart(home) } else { home },
                     offer.credentials.get(&key),
                 )
             }
@@ -207,17 +157,20 @@ impl Roster {
         let is_secret =
             |file: &&PathBuf| offer.is_apart() || Some(*file) != offer.server.env_file.as_ref();
         let secret_files = self.secret_files().filter(is_secret).cloned().collect();
-        let (sender, control) = watch::channel(0);
+        let (sender, control) = oneshot::channel();
         let status = InstanceStatus {
-            id: id.to_string(),
+            id: self.label(id),
             caller: label,
             state: State::Starting,
             restarts: 0,
             error: None,
         };
+        let definition = listed.definition;
+        self.enrolled += 1;
         let record = Record {
+            number: self.enrolled,
             offer: Arc::clone(&offer),
-            definition: listed.definition,
+            definition,
             caller,
             mask: listed.mask(),
             has_room: false,
@@ -226,18 +179,41 @@ impl Roster {
             control: Some(sender),
         };
         self.instances.insert(id, record);
-        Ok((Enrolment { offer, home, credentials, secret_files }, control))
+        Ok((Enrolment { offer, definition, caller, home, credentials, secret_files }, control))
+    }
+
+    /// Records an instance that an earlier run of the control plane started. Says too whether it
+    /// has the server's present secrets, so that they can be kept out of its log.
+    pub fn adopt(
+        &mut self,
+        id: InstanceKey,
+        berth: &Berth,
+    ) -> Option<(oneshot::Receiver<()>, bool)> {
+        let (enrolment, control) = self.enrol(id, &berth.server, berth.caller).ok()?;
+        let record = self.instances.get_mut(&id)?;
+        (record.definition, record.slot) = (berth.definition, berth.slot);
+        (record.has_room, record.status.state) = (true, State::Running);
+        Some((control, enrolment.definition == berth.definition))
+    }
+
+    /// As logs and `status` show it.
+    pub fn label(&self, key: InstanceKey) -> String {
+        let known = self.instances.get(&key).map(|own| own.status.id.clone());
+        known.unwrap_or_else(|| match self.planes.get(&key.run).and_then(|own| own.id()) {
+            Some(plane) => format!("{plane}/{}", key.id),
+            None => key.id.to_string(),
+        })
     }
 
     /// Whether an earlier instance for the same caller is stopping, and may still hold its files
     /// and ports.
-    pub fn has_predecessor(&self, id: InstanceId) -> bool {
+    pub fn has_predecessor(&self, id: InstanceKey) -> bool {
         self.earlier_peers(id)
             .any(|(own, (_, other))| own.control.is_some() && other.control.is_none())
     }
 
     /// Whether an instance of an earlier definition is finishing the same caller's calls.
-    pub fn has_elder(&self, id: InstanceId) -> bool {
+    pub fn has_elder(&self, id: InstanceKey) -> bool {
         self.earlier_peers(id)
             .any(|(own, (_, other))| own.control.is_some() && own.definition != other.definition)
     }
@@ -245,17 +221,16 @@ impl Roster {
     /// Each is paired with the instance itself.
     fn earlier_peers(
         &self,
-        id: InstanceId,
-    ) -> impl Iterator<Item = (&Record, (&InstanceId, &Record))> {
+        id: InstanceKey,
+    ) -> impl Iterator<Item = (&Record, (&InstanceKey, &Record))> {
         let own = self.instances.get(&id).into_iter().cycle();
-        own.zip(self.instances.range(..id)).filter(|(own, (_, other))| own.is_peer_of(other))
+        own.zip(&self.instances)
+            .filter(|(own, (_, other))| other.number < own.number && own.is_peer_of(other))
     }
 
-    /// Sessions of one caller that run at once have a layer each.
-    pub fn take_slot(&mut self, id: InstanceId) -> usize {
-        let is_per_session =
-            |own: &&Record| own.offer.server.policy.isolation == Isolation::Session;
-        let Some(own) = self.instances.get(&id).filter(is_per_session) else { return 0 };
+    /// Instances of one caller that run at once, for sessions or data planes, have a layer each.
+    pub fn take_slot(&mut self, id: InstanceKey) -> usize {
+        let Some(own) = self.instances.get(&id) else { return 0 };
         let rivals = self
             .instances
             .values()
@@ -268,7 +243,7 @@ impl Roster {
 
     /// Counts the instance among those that run, unless there are `limit` already. Trials are
     /// few and brief, and do not count. A successor takes over the room of its elder.
-    pub fn take_room(&mut self, id: InstanceId, limit: usize) -> bool {
+    pub fn take_room(&mut self, id: InstanceKey, limit: usize) -> bool {
         let elder = self
             .earlier_peers(id)
             .find(|(own, (_, other))| other.has_room && own.definition != other.definition);
@@ -287,7 +262,7 @@ impl Roster {
     }
 
     /// Records that an instance's process has started, or has ended with `error`.
-    pub fn update(&mut self, id: InstanceId, state: State, error: Option<&str>) {
+    pub fn update(&mut self, id: InstanceKey, state: State, error: Option<&str>) {
         let Some(record) = self.instances.get_mut(&id).filter(|record| record.control.is_some())
         else {
             return;
@@ -301,18 +276,8 @@ impl Roster {
         }
     }
 
-    pub fn end_run(&self, id: InstanceId, run: u64) {
-        if let Some(control) = self.instances.get(&id).and_then(|record| record.control.as_ref()) {
-            control.send_replace(run);
-        }
-    }
-
-    pub fn stop(&mut self, id: InstanceId) {
+    pub fn stop(&mut self, id: InstanceKey) {
         self.instances.entry(id).and_modify(Record::stop);
-    }
-
-    pub fn is_stopping(&self, id: InstanceId) -> bool {
-        self.instances.get(&id).is_some_and(|record| record.control.is_none())
     }
 
     pub fn stop_all_of(&mut self, name: &ServerName) {
@@ -326,28 +291,51 @@ impl Roster {
         self.instances.values().any(|own| own.offer.server.name == *name)
     }
 
-    /// Stops every instance, and lets no other start.
-    pub fn close(&mut self) {
+    /// Lets no instance start, and stops those that are chosen by their data plane's run.
+    pub fn close(&mut self, chosen: impl Fn(u64) -> bool) {
         self.closed = true;
-        self.instances.values_mut().for_each(Record::stop);
+        self.instances
+            .iter_mut()
+            .filter(|(key, _)| chosen(key.run))
+            .for_each(|(_, own)| own.stop());
     }
 
-    pub fn remove(&mut self, id: InstanceId) {
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    pub fn remove(&mut self, id: InstanceKey) {
         self.instances.remove(&id);
     }
 
-    pub fn has_no_instances(&self) -> bool {
-        self.instances.is_empty()
+    pub fn has_none_stopping(&self) -> bool {
+        self.instances.values().all(|own| own.control.is_some())
     }
 
-    pub fn status(&self, gateway: &Gateway) -> Vec<ServerStatus> {
+    pub fn census(&self) -> Census {
+        let mut instances = BTreeMap::new();
+        for record in self.instances.values().filter(|own| own.offer.candidate.is_none()) {
+            *instances.entry(record.offer.server.name.clone()).or_default() += 1;
+        }
+        Census {
+            servers: self.servers.values().filter(|own| own.offer.candidate.is_none()).count()
+                as u64,
+            keys: self.key_names.len() as u64,
+            data_planes: self.planes.values().filter_map(|own| own.id()).count() as u64,
+            instances,
+        }
+    }
+
+    /// In the order of their names, from `start` on.
+    pub fn status(&self, url: &str, start: Bound<&str>, limit: usize) -> Vec<ServerStatus> {
         let mut by_server: HashMap<_, Vec<_>> = HashMap::new();
         for record in self.instances.values() {
             by_server.entry(&record.offer.server.name).or_default().push(record.status.clone());
         }
-        let served = self.servers.iter().filter(|(_, listed)| listed.offer.candidate.is_none());
+        let listed = self.servers.range::<str, _>((start, Bound::Unbounded));
+        let served = listed.filter(|(_, listed)| listed.offer.candidate.is_none()).take(limit);
         served
-            .map(|(name, own)| own.status(gateway, by_server.remove(name).unwrap_or_default()))
+            .map(|(name, own)| own.status(url, by_server.remove(name).unwrap_or_default()))
             .collect()
     }
 }

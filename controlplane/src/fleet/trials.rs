@@ -1,12 +1,13 @@
 //! Trying servers, and keeping what they and their instances say of themselves.
 
-use toolquay_config::link::{Caller, Order};
-use toolquay_config::{Audience, Digest, Isolation, Recollection, Recollections, ServerName};
+use toolquay_config::Caller;
+use toolquay_config::link::Chore;
+use toolquay_config::{Audience, Digest, Isolation, Recollections, Remembered, ServerName};
 use toolquay_protocol::ClientCapabilities;
 
 use super::{Fleet, printable};
 use crate::Error;
-use crate::store::Remembered;
+use crate::store::Kept;
 
 /// How many tools a server has, or why it does not work.
 pub type Trial = Result<usize, TrialFailure>;
@@ -19,7 +20,6 @@ pub struct TrialFailure {
 
 impl Fleet {
     pub(crate) async fn try_server(&self, name: &ServerName) -> Result<Trial, Error> {
-        let _turn = self.trials.acquire().await;
         let outcome = self.try_plainly(name).await?;
         if outcome.is_ok() {
             self.try_fully(name).await;
@@ -59,12 +59,7 @@ impl Fleet {
         name: &ServerName,
         capabilities: ClientCapabilities,
     ) -> Result<Result<usize, String>, Error> {
-        self.ask(|awaited, reply| {
-            awaited.last_trial += 1;
-            awaited.trials.insert(awaited.last_trial, reply);
-            Order::Try(awaited.last_trial, name.clone(), capabilities)
-        })
-        .await
+        self.own.chore(Chore::Try(name.clone(), capabilities)).await
     }
 
     pub(crate) fn note_trial(&self, name: &ServerName, definition: Digest, outcome: &Trial) {
@@ -73,8 +68,8 @@ impl Fleet {
 
     /// Whether the server could be answered for while it sleeps, if only it were tried.
     pub(crate) fn lacks_recollections(&self, name: &ServerName) -> bool {
-        self.roster().server(name).is_ok_and(|own| {
-            !own.offer.server.policy.cache.is_zero() && own.recollections.iter().next().is_none()
+        self.roster().published.routes.get(name).is_some_and(|route| {
+            !route.policy.cache.is_zero() && route.recollections.iter().next().is_none()
         })
     }
 
@@ -82,7 +77,7 @@ impl Fleet {
     pub(crate) fn recollections_of(&self, candidate: &ServerName) -> Recollections {
         let mut of_trials = Recollections::default();
         for (audience, own) in
-            self.roster().server(candidate).iter().flat_map(|own| own.recollections.iter())
+            self.roster().recollections(candidate).into_iter().flat_map(Recollections::iter)
         {
             of_trials.insert(Audience { caller: Caller::Gateway, ..*audience }, own.clone());
         }
@@ -97,18 +92,20 @@ impl Fleet {
     /// Takes one from the store, ahead of the first snapshot.
     pub(crate) fn restore(
         &self,
-        name: ServerName,
-        definition: Digest,
-        audience: Audience,
-        recollection: Recollection,
+        Remembered { server, definition, audience, recollection }: Remembered,
     ) {
         let mut roster = self.roster();
         let (_, kept) =
-            roster.expected.entry(name).or_insert((Some(definition), Recollections::default()));
+            roster.expected.entry(server).or_insert((Some(definition), Recollections::default()));
         kept.insert(audience, recollection);
     }
 
-    pub(crate) fn take_remembered(&self) -> Vec<Remembered> {
+    /// What no server of the first snapshot has claimed.
+    pub(crate) fn forget_expected(&self) {
+        self.roster().expected.clear();
+    }
+
+    pub(crate) fn take_remembered(&self) -> Vec<Kept> {
         self.roster().take_unstored()
     }
 }

@@ -1,19 +1,25 @@
 //! What outlives a run of the gateway, in SQLite.
 
+mod configuration;
+mod keys;
 pub(crate) mod oauth;
+mod planes;
 mod servers;
-mod vault;
+mod usage;
 
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSynchronous};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{Row, SqlSafeStr, SqlitePool};
-use toolquay_config::{Digest, Environment, Grant, Key, KeyId, Secret, ServerName, random_bytes};
+use toolquay_config::{Digest, Secret, ServerName, Vault, random_bytes};
 
-pub(crate) use self::servers::{Remembered, Secrets};
-use self::vault::Vault;
+pub(crate) use self::configuration::Pushed;
+pub(crate) use self::keys::StoredKey;
+pub(crate) use self::planes::StoredPlane;
+pub(crate) use self::servers::{Kept, Secrets};
+pub(crate) use self::usage::{UsageCursor, UsageFilter};
 use crate::Error;
 
 /// Never edit one that has been released: sqlx checks their digests.
@@ -21,15 +27,8 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("keys and trials", include_str!("../../migrations/0001_keys_and_trials.sql")),
     ("deployments", include_str!("../../migrations/0002_deployments.sql")),
     ("oauth", include_str!("../../migrations/0003_oauth.sql")),
+    ("configuration and usage", include_str!("../../migrations/0004_configuration_and_usage.sql")),
 ];
-
-#[derive(Clone, Debug)]
-pub(crate) struct StoredKey {
-    pub name: String,
-    pub key: Key,
-    pub created: SystemTime,
-    pub revoked: bool,
-}
 
 pub(crate) struct Store {
     pool: SqlitePool,
@@ -39,8 +38,10 @@ pub(crate) struct Store {
 impl Store {
     pub async fn open(path: &Path, master_key: &Secret) -> Result<Self, Error> {
         // A revocation that was acknowledged must survive a power cut.
-        let options =
-            SqliteConnectOptions::new().filename(path).synchronous(SqliteSynchronous::Extra);
+        let options = SqliteConnectOptions::new()
+            .filename(path)
+            .journal_mode(SqliteJournalMode::Wal)
+            .synchronous(SqliteSynchronous::Full);
         let pool = SqlitePoolOptions::new().max_connections(1).connect_with(options).await?;
         let migrations = MIGRATIONS.iter().zip(1..).map(|((title, sql), version)| {
             Migration::new(
@@ -70,62 +71,6 @@ impl Store {
             .fetch_one(&self.pool)
             .await?;
         Ok(fixed_size(row.try_get("value")?)?)
-    }
-
-    /// Oldest first, revoked ones included.
-    pub async fn keys(&self) -> Result<Vec<StoredKey>, Error> {
-        let rows =
-            sqlx::query("SELECT * FROM keys ORDER BY created_at, id").fetch_all(&self.pool).await?;
-        Ok(rows.iter().map(read_key).collect::<Result<_, _>>()?)
-    }
-
-    pub async fn insert_key(
-        &self,
-        stored: &StoredKey,
-        credentials: &Environment,
-    ) -> Result<(), Error> {
-        let StoredKey { name, key, created, .. } = stored;
-        let insert =
-            "INSERT INTO keys (id, name, digest, servers, scopes, operator, created_at, expires_at)
-                      VALUES ($1, $2, $3, $4, $5, $6, $7, $8)";
-        let query = sqlx::query(insert)
-            .bind(key.id.to_string())
-            .bind(name)
-            .bind(&key.digest.0[..])
-            .bind(serde_json::json!(key.servers).to_string())
-            .bind(serde_json::json!(key.grant.0).to_string())
-            .bind(key.operator)
-            .bind(to_millis(*created))
-            .bind(key.expires.map(to_millis));
-        let mut change = self.pool.begin().await?;
-        match query.execute(&mut *change).await {
-            Err(sqlx::Error::Database(error)) if error.is_unique_violation() => {
-                return Err(Error::Conflict(format!(
-                    "a key named `{name}` exists; revoke it or choose another name"
-                )));
-            }
-            outcome => outcome?,
-        };
-        if let Some(server) = key.servers.first() {
-            self.replace_variables(&mut change, server, Some(key.id), credentials).await?;
-        }
-        Ok(change.commit().await?)
-    }
-
-    /// Returns the key, if one of that name was unrevoked.
-    pub async fn revoke_key(&self, name: &str) -> Result<Option<StoredKey>, Error> {
-        let update =
-            "UPDATE keys SET revoked_at = $1 WHERE name = $2 AND revoked_at IS NULL RETURNING *";
-        let mut change = self.pool.begin().await?;
-        let update = sqlx::query(update).bind(to_millis(SystemTime::now())).bind(name);
-        let Some(row) = update.fetch_all(&mut *change).await?.pop() else { return Ok(None) };
-        let stored = read_key(&row)?;
-        let delete = sqlx::query("DELETE FROM variables WHERE owner = $1");
-        delete.bind(stored.key.id.to_string()).execute(&mut *change).await?;
-        let delete = sqlx::query("DELETE FROM recollections WHERE caller = $1");
-        delete.bind(&stored.key.id.0[..]).execute(&mut *change).await?;
-        change.commit().await?;
-        Ok(Some(stored))
     }
 
     /// The tool count, if this very definition has been tried and worked.
@@ -158,24 +103,6 @@ impl Store {
             .await?;
         Ok(())
     }
-}
-
-fn read_key(row: &SqliteRow) -> sqlx::Result<StoredKey> {
-    let key = Key {
-        id: KeyId(fixed_size(row.try_get::<&str, _>("id")?.as_bytes())?),
-        digest: Digest(fixed_size(row.try_get("digest")?)?),
-        servers: serde_json::from_str(row.try_get("servers")?).map_err(sqlx::Error::decode)?,
-        grant: Grant(serde_json::from_str(row.try_get("scopes")?).map_err(sqlx::Error::decode)?),
-        expires: row.try_get::<Option<i64>, _>("expires_at")?.map(from_millis),
-        operator: row.try_get("operator")?,
-        credentials: None,
-    };
-    Ok(StoredKey {
-        name: row.try_get("name")?,
-        key,
-        created: from_millis(row.try_get("created_at")?),
-        revoked: row.try_get::<Option<i64>, _>("revoked_at")?.is_some(),
-    })
 }
 
 fn fixed_size<const N: usize>(bytes: &[u8]) -> sqlx::Result<[u8; N]> {

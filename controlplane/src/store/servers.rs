@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use sqlx::sqlite::SqliteRow;
 use sqlx::{Row, SqliteConnection};
-use toolquay_config::link::Caller;
-use toolquay_config::{Audience, Digest, Environment, KeyId, Recollection, ServerName};
+use toolquay_config::Caller;
+use toolquay_config::{Audience, Digest, Environment, KeyId, Recollection, Remembered, ServerName};
 use toolquay_protocol::ClientCapabilities;
 
 use super::{Store, fixed_size, to_millis};
@@ -17,7 +17,7 @@ use crate::deployment::Record;
 pub(crate) type Secrets = BTreeMap<Option<KeyId>, Environment>;
 
 /// `None` stands for one that is to be forgotten.
-pub(crate) type Remembered = ((ServerName, Audience), Option<(Digest, Recollection)>);
+pub(crate) type Kept = ((ServerName, Audience), Option<(Digest, Recollection)>);
 
 impl Store {
     /// Oldest first.
@@ -101,6 +101,7 @@ impl Store {
             .execute(&mut *change)
             .await?;
         for delete in [
+            "DELETE FROM servers WHERE name = $1",
             "DELETE FROM deployments WHERE server = $1",
             "DELETE FROM variables WHERE server = $1",
             "DELETE FROM recollections WHERE server = $1",
@@ -112,28 +113,24 @@ impl Store {
     }
 
     /// Hands over each in turn, so that they are never in memory twice.
-    pub async fn recollections(
-        &self,
-        mut take: impl FnMut(ServerName, Digest, Audience, Recollection),
-    ) -> Result<(), Error> {
+    pub async fn recollections(&self, mut take: impl FnMut(Remembered)) -> Result<(), Error> {
         let mut rows = sqlx::query("SELECT * FROM recollections").fetch(&self.pool);
         while let Some(row) = futures_util::TryStreamExt::try_next(&mut rows).await? {
-            let audience = Audience {
-                caller: Caller::from_tag(fixed_size(row.try_get("caller")?)?),
-                capabilities: ClientCapabilities(row.try_get("capabilities")?),
-            };
+            let Some(caller) = Caller::from_tag(row.try_get("caller")?) else { continue };
+            let audience =
+                Audience { caller, capabilities: ClientCapabilities(row.try_get("capabilities")?) };
             let server = server_in(&row)?;
             let json =
                 self.vault.open(&[server.as_str(), &owner_of(audience)], row.try_get("replies")?);
             if let Some(recollection) = json.and_then(|json| serde_json::from_slice(&json).ok()) {
                 let definition = Digest(fixed_size(row.try_get("definition")?)?);
-                take(server, definition, audience, recollection);
+                take(Remembered { server, definition, audience, recollection });
             }
         }
         Ok(())
     }
 
-    pub async fn save_recollections(&self, changes: Vec<Remembered>) -> Result<(), Error> {
+    pub async fn save_recollections(&self, changes: Vec<Kept>) -> Result<(), Error> {
         let mut change = self.pool.begin().await?;
         for ((server, audience), kept) in changes {
             let Audience { caller, capabilities } = audience;
@@ -158,7 +155,7 @@ impl Store {
         Ok(change.commit().await?)
     }
 
-    fn open_sealed(&self, place: &[&str], sealed: &[u8]) -> Result<Vec<u8>, Error> {
+    pub(super) fn open_sealed(&self, place: &[&str], sealed: &[u8]) -> Result<Vec<u8>, Error> {
         self.vault.open(place, sealed).ok_or(Error::WrongMasterKey)
     }
 }
@@ -167,6 +164,6 @@ fn owner_of(audience: Audience) -> String {
     audience.caller.tag().escape_ascii().to_string()
 }
 
-fn server_in(row: &SqliteRow) -> sqlx::Result<ServerName> {
+pub(super) fn server_in(row: &SqliteRow) -> sqlx::Result<ServerName> {
     row.try_get::<&str, _>("server")?.parse().map_err(sqlx::Error::decode)
 }

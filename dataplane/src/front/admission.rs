@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use toolquay_config::link::Caller;
+use toolquay_config::Caller;
 use toolquay_config::{Access, HostPolicy, Key, Site, bearer_token};
 use toolquay_protocol::{Era, Revision};
 use toolquay_stdio_adapter::Client;
@@ -89,7 +89,7 @@ pub fn admit(head: &Head, hosts: &HostPolicy, routes: &Routes) -> Result<Admitte
         ));
     }
     let caller = key.as_ref().map_or(Caller::Anonymous, |key| Caller::Key(key.id));
-    let seal = Seal { secret: &routes.session_secret, server: &server.route.name };
+    let seal = Seal { secret: &routes.settings.secret, server: &server.route.name };
     let headers = &head.headers;
     let token = match door {
         Door::Messages => head
@@ -137,12 +137,12 @@ fn locate<'a>(
     };
     let name = match (site, prefix) {
         (Site::Server(name), "") => Some(name),
-        (Site::Bare, "") => routes.default_server.as_ref().map(|name| name.as_str()),
+        (Site::Bare, "") => routes.settings.default_server.as_ref().map(|name| name.as_str()),
         (Site::Bare, _) => prefix.strip_prefix('/').filter(|name| !name.contains('/')),
         _ => None,
     };
     name.zip(door).map(|(name, door)| (name, prefix, door)).ok_or_else(|| {
-        let served = if routes.default_server.is_some() {
+        let served = if routes.settings.default_server.is_some() {
             "/mcp"
         } else {
             "/NAME/mcp, or /mcp on the host NAME.<domain>"

@@ -228,8 +228,12 @@ impl Exchange {
 
     fn call_as(&self, slot: &Slot, recipient: Recipient<Address>, action: Action) {
         let Self { server, client, .. } = self;
+        let address = std::net::Ipv4Addr::UNSPECIFIED.into();
         let (name, rules) = (Cow::Borrowed(&server.route.name), server.route.rules);
-        slot.worker.call(server, Call { server: name, rules, client: *client, recipient, action });
+        slot.worker.call(
+            server,
+            Call { server: name, rules, client: *client, address, recipient, action },
+        );
     }
 }
 
@@ -237,7 +241,7 @@ fn new_session(slot: &Slot, admitted: &Admitted, hello: Hello) -> (Client, Strin
     let session = SessionId(u128::from_le_bytes(random_bytes()));
     let client = Client { session, caller: admitted.caller, hello };
     let seal =
-        Seal { secret: &slot.worker.routes().session_secret, server: &admitted.server.route.name };
+        Seal { secret: &slot.worker.routes().settings.secret, server: &admitted.server.route.name };
     (client, seal.issue(&client))
 }
 

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use toolquay_config::link::Caller;
+use toolquay_config::Caller;
 use toolquay_stdio_adapter::Client;
 
 use super::admission::{Admitted, Intent, SessionFault};

@@ -8,8 +8,8 @@ use std::hash::Hasher;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use siphasher::sip128::{Hasher128, SipHasher24};
+use toolquay_config::Caller;
 use toolquay_config::ServerName;
-use toolquay_config::link::Caller;
 use toolquay_protocol::{ClientCapabilities, Hello, Revision};
 use toolquay_stdio_adapter::{Client, SessionId};
 
@@ -49,7 +49,7 @@ impl Seal<'_> {
     fn mac(&self, claim: &[u8], caller: Caller) -> [u8; MAC_BYTES] {
         let mut mac = SipHasher24::new_with_key(self.secret);
         mac.write(claim);
-        mac.write(&caller.tag());
+        mac.write(caller.tag());
         mac.write(self.server.as_str().as_bytes());
         mac.finish128().as_bytes()
     }

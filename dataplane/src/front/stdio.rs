@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use slab::Slab;
-use toolquay_config::link::Caller;
+use toolquay_config::Caller;
 use toolquay_protocol::{Code, Era, Id, Kind, Message, Method, RpcError, render};
 
 use super::admission::Intent;

@@ -5,8 +5,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use toolquay_config::Caller;
 use toolquay_config::ServerName;
-use toolquay_config::link::{Caller, Report};
+use toolquay_config::link::Report;
 use toolquay_protocol::list::{Listing, Page};
 use toolquay_protocol::{
     ClientCapabilities, Code, Era, Greeting, Hello, Id, Kind, Message, Method, Revision,
@@ -35,13 +36,13 @@ pub async fn try_server(
 ) {
     let Some(server) = worker.routes().server(name.as_str()).cloned() else {
         return worker
-            .report(Report::Tried(number, Err(format!("there is no server named `{name}`"))));
+            .report(Report::Done(number, Err(format!("there is no server named `{name}`"))));
     };
     let visitor = Visitor { server, caller: Caller::Gateway, client: None, streams: false };
     let mut trial = Trial { worker, visitor };
     let outcome = trial.list_all(capabilities).await;
     Inner::begin(&trial.worker, &trial.visitor, Intent::EndSession, Vec::new()).await.next().await;
-    trial.worker.report(Report::Tried(number, outcome));
+    trial.worker.report(Report::Done(number, outcome));
 }
 
 struct Trial {

@@ -3,8 +3,9 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use toolquay_config::link::{Caller, Report};
-use toolquay_config::{Audience, Key, Recollection, Recollections};
+use toolquay_config::Caller;
+use toolquay_config::link::Report;
+use toolquay_config::{Audience, Key, Recollection, Recollections, Remembered};
 use toolquay_protocol::ClientCapabilities;
 use toolquay_stdio_adapter::Profile;
 
@@ -24,7 +25,7 @@ impl Common {
     pub fn new(worker: &Worker, server: &Rc<Server>, earlier: Option<&Self>) -> Rc<Self> {
         let (route, limits) = (&server.route, &worker.options.limits);
         let budgets = [&worker.budget, &worker.cache_budget];
-        let mut profile = Profile::new(route, worker.routes().session_secret, limits, budgets);
+        let mut profile = Profile::new(route, worker.routes().settings.secret, limits, budgets);
         earlier.into_iter().for_each(|earlier| profile.succeed(&earlier.profile));
         Rc::new(Self {
             server: Rc::clone(server),
@@ -33,7 +34,7 @@ impl Common {
             origin: route.remote.as_ref().map(|remote| {
                 Rc::new(Origin::new(remote, 2 * limits.connections * worker.inboxes.count()))
             }),
-            recollections: RefCell::new((*route.recollections).clone()),
+            recollections: RefCell::new(route.recollections.clone()),
         })
     }
 
@@ -72,7 +73,15 @@ impl Common {
             recollections.insert(audience, recollection.clone());
             let (server, definition) =
                 (self.server.route.name.clone(), self.server.route.definition);
-            worker.report(Report::Remembered { server, definition, audience, recollection });
+            let remembered = Remembered { server, definition, audience, recollection };
+            worker.report(Report::Remembered(Box::new(remembered)));
+        }
+    }
+
+    /// Takes on what another data plane has heard.
+    pub fn learn(&self, Remembered { definition, audience, recollection, .. }: &Remembered) {
+        if *definition == self.server.route.definition {
+            self.recollections.borrow_mut().insert(*audience, recollection.clone());
         }
     }
 }

@@ -1,14 +1,18 @@
 //! One server's instances: who gets which, and when they start and stop.
 
+use std::cell::RefCell;
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use toolquay_config::link::Caller;
-use toolquay_config::{Access, Isolation, Route};
+use toolquay_config::Caller;
+use toolquay_config::usage::{Outcome, Usage};
+use toolquay_config::{Access, Isolation, Remembered, Route};
 use toolquay_protocol::{Code, Era, Kind, Method, RpcError, Splice};
-use toolquay_stdio_adapter::{Client, Event, Recipient, SessionId, Submission};
+use toolquay_stdio_adapter::{Client, Event, Meter, Recipient, SessionId, Submission};
 
+use super::books::Books;
 use super::common::Common;
 use super::instance::{Instance, Mux};
 use super::retiring::Retiring;
@@ -36,12 +40,19 @@ pub struct Hosted {
     common: Rc<Common>,
     instances: HashMap<Tenant, Rc<Instance>>,
     retiring: Retiring,
+    books: RefCell<Books>,
 }
 
 impl Hosted {
     pub fn new(worker: &Worker, server: Rc<Server>) -> Self {
         let common = Common::new(worker, &server, None);
-        Self { server, common, instances: HashMap::default(), retiring: Retiring::default() }
+        Self {
+            server,
+            common,
+            instances: HashMap::default(),
+            retiring: Retiring::default(),
+            books: RefCell::default(),
+        }
     }
 
     pub fn route(&self) -> &Route {
@@ -52,7 +63,7 @@ impl Hosted {
         self.instances.values()
     }
 
-    /// Serves by a new snapshot, in which any key's scopes may differ.
+    /// Serves by a new route.
     pub fn adopt(&mut self, worker: &Worker, server: &Rc<Server>) {
         let earlier = std::mem::replace(&mut self.server, Rc::clone(server));
         let (earlier, route) = (&earlier.route, &server.route);
@@ -65,17 +76,22 @@ impl Hosted {
             }
             self.switch_over(worker);
         }
-        // A trial has no scopes, and a list that it is waiting for would go unnoted.
-        let scoped = self.instances.values().filter(|own| own.caller != Some(Caller::Gateway));
-        scoped.for_each(|instance| instance.mux.borrow_mut().clear_cache());
         self.expel_lapsed_callers(worker);
+    }
+
+    pub fn learn(&self, remembered: &Remembered) {
+        self.common.learn(remembered);
+    }
+
+    pub fn report_usage(&mut self, worker: &Worker, now: Instant, usage: &mut Usage) {
+        self.books.get_mut().report(worker, &self.server.route, now, usage);
     }
 
     /// Gives each tenant an instance of the new definition. The old one finishes its calls.
     fn switch_over(&mut self, worker: &Worker) {
         for (tenant, instance) in &mut self.instances {
             let successor = Instance::new(&self.common, tenant.caller, worker.now());
-            successor.is_claimed.set(instance.is_claimed.get());
+            successor.follow_on(instance);
             successor.drive(worker, |mux, out| mux.succeed(&mut instance.mux.borrow_mut(), out));
             self.retiring.add(*tenant, std::mem::replace(instance, successor));
         }
@@ -140,7 +156,7 @@ impl Hosted {
             Action::Send(permitted) => self.send(
                 worker,
                 (tenant, &instance),
-                (client, *recipient),
+                (client, call.address, *recipient),
                 permitted.submission(),
             )?,
             Action::Post(permitted) => {
@@ -149,7 +165,7 @@ impl Hosted {
                 let is_hello = message.message.kind() == Kind::Request(Method::Initialize);
                 let client =
                     Client { hello: if is_hello { client.hello } else { said }, ..*client };
-                self.send(worker, (tenant, &instance), (&client, stream), message)?;
+                self.send(worker, (tenant, &instance), (&client, call.address, stream), message)?;
                 worker.deliver(recipient.address, Event::Accepted);
             }
             Action::Relay(reply) => {
@@ -186,8 +202,28 @@ impl Hosted {
         &self,
         worker: &Rc<Worker>,
         (tenant, instance): (Tenant, &Rc<Instance>),
-        (client, recipient): (&Client, Recipient<Address>),
+        (client, address, recipient): (&Client, IpAddr, Recipient<Address>),
         submission: Submission,
+    ) -> Result<(), Refusal> {
+        let pass =
+            |meter| self.pass(worker, (tenant, instance), (client, recipient), (submission, meter));
+        match submission.message.kind() {
+            Kind::Request(method) if client.caller != Caller::Gateway => {
+                let sender = (&*self.server.route, client.caller, address);
+                let request = (method, submission.message);
+                self.books.borrow_mut().admit(worker, sender, request, |meter| pass(Some(meter)))
+            }
+            _ => pass(None),
+        }
+    }
+
+    #[inline]
+    fn pass(
+        &self,
+        worker: &Rc<Worker>,
+        (tenant, instance): (Tenant, &Rc<Instance>),
+        (client, recipient): (&Client, Recipient<Address>),
+        (submission, meter): (Submission, Option<Meter>),
     ) -> Result<(), Refusal> {
         let message = submission.message;
         let claims = |earlier: &&Rc<Instance>| earlier.mux.borrow().claims(client, message);
@@ -202,11 +238,12 @@ impl Hosted {
             && Mux::needs_process(message)
             && !instance.recall(worker, client, message)
         {
-            self.make_room(worker, tenant)?;
+            self.make_room(worker, tenant)
+                .inspect_err(|_| meter.iter().for_each(|meter| meter.note(Outcome::Error)))?;
             instance.wake(worker);
         }
         instance.drive(worker, |mux, out| {
-            mux.client_sent(client, recipient, submission, worker.now(), out)
+            mux.client_sent(client, recipient, (submission, meter), worker.now(), out)
         });
         Ok(())
     }
@@ -340,6 +377,9 @@ impl Hosted {
 
     /// Ends the sessions and instances of keys that have been revoked or have expired.
     pub fn expel_lapsed_callers(&self, worker: &Worker) {
+        if self.instances.is_empty() && self.retiring.iter().next().is_none() {
+            return;
+        }
         let routes = worker.routes();
         let has_lapsed = |caller| routes.still_admits(caller, &self.server.route).is_err();
         for (tenant, instance) in self.instances.iter().chain(self.retiring.iter()) {

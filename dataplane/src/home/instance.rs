@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::task::{Poll, Waker};
 use std::time::{Instant, SystemTime};
 
+use toolquay_config::Caller;
 use toolquay_config::ServerName;
-use toolquay_config::link::{Caller, InstanceId, LogLine, LogSource, Report, cut_log_line};
+use toolquay_config::link::{InstanceId, LogLine, LogSource, Report, cut_log_line};
 use toolquay_protocol::list::Listing;
 use toolquay_protocol::{Feature, Message, Rejected, Splice};
 use toolquay_stdio_adapter::{Client, Event, ListFilter, Multiplexer, Outputs};
@@ -34,6 +35,8 @@ pub struct Instance {
     /// For a session's instance: whether the client has sent more than `initialize`.
     pub is_claimed: Cell<bool>,
     pub last_woken: Cell<Option<Instant>>,
+    /// The instance of an earlier definition whose place it took.
+    elder: RefCell<Weak<Self>>,
     /// The task that waits to write to the server.
     writer: Cell<Option<Waker>>,
     dropped_log_lines: Cell<u64>,
@@ -54,9 +57,21 @@ impl Instance {
             run: Cell::new(0),
             is_claimed: Cell::new(false),
             last_woken: Cell::new(None),
+            elder: RefCell::default(),
             writer: Cell::new(None),
             dropped_log_lines: Cell::new(0),
         })
+    }
+
+    pub fn follow_on(&self, earlier: &Rc<Self>) {
+        self.is_claimed.set(earlier.is_claimed.get());
+        let is_awake = earlier.backend.borrow().is_some();
+        self.elder.replace(if is_awake { Rc::downgrade(earlier) } else { earlier.elder.take() });
+    }
+
+    /// Whether an earlier process is still finishing its calls.
+    pub fn has_elder(&self) -> bool {
+        self.elder.borrow().upgrade().is_some_and(|elder| elder.backend.borrow().is_some())
     }
 
     fn name(&self) -> &ServerName {
@@ -228,9 +243,7 @@ impl Outputs<Address> for Effects<'_> {
         let Self { worker, instance } = self;
         let mut backend = instance.backend.borrow_mut();
         match &*backend {
-            Some((id, Backend::Process(_))) => {
-                worker.report(Report::Broken { instance: *id, run: instance.run.get() })
-            }
+            Some((_, Backend::Process(process))) => process.end_run(instance.run.get()),
             Some((_, Backend::Remote(link))) => {
                 link.close();
                 *backend = None;

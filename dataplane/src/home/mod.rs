@@ -1,8 +1,10 @@
 //! The home worker's half of a request: find the caller's instance and hand it the message.
 
+mod books;
 mod common;
 mod hosted;
 mod instance;
+mod lifeline;
 mod process;
 mod retiring;
 
@@ -11,8 +13,10 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use foldhash::HashMap;
-use toolquay_config::ServerName;
-use toolquay_config::link::{Caller, InstanceId, Lifecycle};
+use toolquay_config::Caller;
+use toolquay_config::link::{InstanceId, Launch, Report};
+use toolquay_config::usage::Usage;
+use toolquay_config::{Change, Edit, ServerName};
 
 use self::hosted::Hosted;
 pub use self::instance::Instance;
@@ -69,21 +73,49 @@ impl Home {
         Some(work(servers.entry(name.clone()).or_insert(Hosted::new(worker, server))))
     }
 
-    pub fn process_changed(&self, id: InstanceId, change: Lifecycle) {
-        self.processes.notify(id, change);
+    pub fn launched(&self, id: InstanceId, launch: Launch) {
+        self.processes.notify(id, launch);
     }
 
-    /// Brings what is running into line with a new snapshot.
-    pub fn reconcile(&self, worker: &Worker) {
-        let routes = worker.routes();
-        self.servers.borrow_mut().retain(|name, hosted| {
-            let server = routes.server(name.as_str());
-            match server {
-                Some(server) => hosted.adopt(worker, server),
-                None => hosted.stop_all(worker, "was removed"),
+    /// Brings what is running into line with a change that the routes have taken.
+    pub fn reconcile(&self, worker: &Worker, change: &Change) {
+        if change.is_whole {
+            let names: Vec<_> = self.servers.borrow().keys().cloned().collect();
+            return names.iter().for_each(|name| self.reconcile_server(worker, name));
+        }
+        for edit in &change.edits {
+            match edit {
+                Edit::Route(route) => self.reconcile_server(worker, &route.name),
+                Edit::RemoveRoute(name) => self.reconcile_server(worker, name),
+                Edit::Remembered(own) => {
+                    self.with_hosted(worker, &own.server, |hosted| hosted.learn(own));
+                }
+                _ => {}
             }
-            server.is_some()
-        });
+        }
+        if change.edits.iter().any(|edit| matches!(edit, Edit::RemoveKey(_) | Edit::Key(_))) {
+            self.servers.borrow().values().for_each(|hosted| hosted.expel_lapsed_callers(worker));
+        }
+    }
+
+    fn reconcile_server(&self, worker: &Worker, name: &ServerName) {
+        let mut servers = self.servers.borrow_mut();
+        let Some(hosted) = servers.get_mut(name) else { return };
+        match worker.routes().server(name.as_str()) {
+            Some(server) => hosted.adopt(worker, server),
+            None => {
+                hosted.stop_all(worker, "was removed");
+                let mut usage = Usage::default();
+                hosted.report_usage(worker, Instant::now(), &mut usage);
+                worker.report(Report::Used(None, usage));
+                servers.remove(name);
+            }
+        }
+    }
+
+    pub fn report_usage(&self, worker: &Worker, usage: &mut Usage) {
+        let (mut servers, now) = (self.servers.borrow_mut(), Instant::now());
+        servers.values_mut().for_each(|hosted| hosted.report_usage(worker, now, usage));
     }
 
     pub fn tick(&self, worker: &Rc<Worker>, now: Instant) {

@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use futures_util::FutureExt;
-use futures_util::future::{AbortHandle, Abortable, select};
-use toolquay_config::link::{InstanceId, Lifecycle, Next};
+use futures_util::future::{AbortHandle, abortable, join, select};
+use toolquay_config::link::{InstanceId, Launch, Next};
 use toolquay_protocol::Message;
 use toolquay_stdio_adapter::{Line, Lines};
 
 use super::instance::Instance;
+use super::lifeline::{Lifecycle, Lifeline};
 use crate::buffers::LARGE_BYTES;
 use crate::runtime::{self, Stream, StreamKind};
 use crate::worker::Worker;
@@ -28,13 +29,21 @@ const FIRST_READ_POLL: Duration = Duration::from_millis(5);
 
 pub struct Process {
     task: AbortHandle,
+    lifeline: Rc<Lifeline>,
+}
+
+impl Process {
+    /// Has it restarted, unless it already has been since its `run`th start.
+    pub fn end_run(&self, run: u64) {
+        self.lifeline.end_run(run);
+    }
 }
 
 /// The worker's waking and running instances, by the number that the control plane knows.
 #[derive(Default)]
 pub struct Processes {
-    /// A restart takes a second or more, which bounds what can wait in each channel.
-    changes: RefCell<HashMap<InstanceId, flume::Sender<Lifecycle>>>,
+    /// Each gets two at most.
+    launches: RefCell<HashMap<InstanceId, flume::Sender<Launch>>>,
     last_serial: Cell<u64>,
 }
 
@@ -45,25 +54,28 @@ impl Processes {
     }
 
     pub fn follow(&self, id: InstanceId, worker: &Rc<Worker>, instance: &Rc<Instance>) -> Process {
-        let (sender, changes) = flume::unbounded();
-        self.changes.borrow_mut().insert(id, sender);
-        let (task, registration) = AbortHandle::new_pair();
-        runtime::spawn(
-            Abortable::new(follow(Rc::clone(worker), Rc::clone(instance), changes), registration)
-                .map(drop),
-        );
-        Process { task }
+        let (launcher, launches) = flume::unbounded();
+        self.launches.borrow_mut().insert(id, launcher);
+        // A restart takes a second or more, which bounds what can wait here.
+        let ((sender, changes), lifeline) = (flume::unbounded(), Rc::<Lifeline>::default());
+        let (task, handle) = abortable(join(
+            Rc::clone(&lifeline).hold(launches, sender),
+            follow(Rc::clone(worker), Rc::clone(instance), changes),
+        ));
+        runtime::spawn(task.map(drop));
+        Process { task: handle, lifeline }
     }
 
-    pub fn notify(&self, id: InstanceId, change: Lifecycle) {
-        if let Some(changes) = self.changes.borrow().get(&id) {
-            let _ = changes.send(change);
+    pub fn notify(&self, id: InstanceId, launch: Launch) {
+        if let Some(launches) = self.launches.borrow().get(&id) {
+            let _ = launches.send(launch);
         }
     }
 
-    /// Closes the process's stream.
+    /// Stops the process, and closes its stream.
     pub fn forget(&self, id: InstanceId, process: &Process) {
-        self.changes.borrow_mut().remove(&id);
+        self.launches.borrow_mut().remove(&id);
+        process.lifeline.let_go();
         process.task.abort();
     }
 }
@@ -84,6 +96,9 @@ async fn follow(worker: Rc<Worker>, instance: Rc<Instance>, changes: flume::Rece
                 return instance.sleep(&worker, &cause);
             }
             Lifecycle::Exited { cause, next } => {
+                // The elder may hold a lock or a port, so calls wait however long the back-off is.
+                let waits = matches!(next, Next::Restart(_)) && instance.has_elder();
+                let next = if waits { Next::Restart(Duration::ZERO) } else { next };
                 instance.drive(&worker, |mux, out| mux.exited(&cause, next, Instant::now(), out));
             }
         }

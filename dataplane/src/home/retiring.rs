@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use foldhash::HashMap;
-use toolquay_config::link::Caller;
+use toolquay_config::Caller;
 use toolquay_protocol::Era;
 use toolquay_stdio_adapter::Client;
 

@@ -46,7 +46,6 @@ impl Refusal {
         Self { status, error, header: (status == Status::Unauthorized).then(challenge) }
     }
 
-    #[expect(dead_code)]
     pub fn for_now(text: impl Into<String>, wait: Duration) -> Self {
         let seconds = wait.as_secs() + u64::from(wait.subsec_nanos() > 0 || wait.is_zero());
         let error =

@@ -7,7 +7,7 @@ use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use toolquay_config::link::Caller;
+use toolquay_config::Caller;
 use toolquay_protocol::caching::{self, Subject};
 use toolquay_protocol::list::Page;
 use toolquay_protocol::{Era, Hello, Id, Kind, Message, Method, Splice, render};
@@ -95,7 +95,6 @@ impl Cache {
 }
 
 impl<A: Copy + PartialEq> Multiplexer<A> {
-    /// Drops every entry, since what callers may see has changed.
     pub fn clear_cache(&mut self) {
         self.cache.clear();
     }

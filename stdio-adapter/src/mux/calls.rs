@@ -4,7 +4,8 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use toolquay_config::link::Caller;
+use toolquay_config::Caller;
+use toolquay_config::usage::Outcome;
 use toolquay_protocol::mirror::Param;
 use toolquay_protocol::{
     ClientCapabilities, Code, Id, Level, Message, Method, RpcError, Splice, render,
@@ -13,6 +14,7 @@ use toolquay_protocol::{
 use super::cache::Fill;
 use super::rounds::{Pursuit, Round};
 use super::{Client, Event, Multiplexer, Outputs, Recipient, SessionId, Submission};
+use crate::Meter;
 use crate::memory::Held;
 
 const MAX_CALLS: usize = 8192;
@@ -51,6 +53,7 @@ pub(super) struct Asker<A> {
     /// The client's own id and progress token.
     pub id: Id,
     pub token: Option<Id>,
+    pub meter: Option<Meter>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -253,6 +256,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         let mut withdrawn = Vec::new();
         for number in numbers.collect::<Vec<_>>() {
             let Some(call) = self.remove_failed(number) else { continue };
+            call.asker().into_iter().for_each(|asker| asker.note(Outcome::Cancelled));
             if call.stage == Stage::Sent {
                 self.withdrawn.insert(call.client.session, self.now + WIND_DOWN);
                 self.send_cancellation(number);
@@ -318,6 +322,10 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
 }
 
 impl<A: Copy> Asker<A> {
+    pub fn note(&self, outcome: Outcome) {
+        self.meter.iter().for_each(|meter| meter.note(outcome));
+    }
+
     /// `result` must be JSON.
     pub fn reply(&self, result: &str, out: &mut impl Outputs<A>) {
         let reply = render::result(&self.id, result);
@@ -325,6 +333,7 @@ impl<A: Copy> Asker<A> {
     }
 
     pub fn fail(&self, error: &RpcError, out: &mut impl Outputs<A>) {
+        self.note(Outcome::Error);
         let reply = render::error(Some(&self.id), error);
         out.deliver(self.recipient.address, Event::Error(Splice::whole(&reply)));
     }

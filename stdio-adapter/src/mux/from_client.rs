@@ -7,6 +7,7 @@ use toolquay_protocol::{Code, Era, Hello, Kind, Level, Message, Method, RpcError
 
 use super::calls::{Asker, Stage, Waiter};
 use super::{Client, Event, Multiplexer, Outputs, Recipient, SessionId, Submission};
+use crate::Meter;
 
 impl<A: Copy + PartialEq> Multiplexer<A> {
     /// Whether a sleeping instance must be woken before it takes `message`.
@@ -24,14 +25,14 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         &mut self,
         client: &Client,
         recipient: Recipient<A>,
-        submission: Submission,
+        (submission, meter): (Submission, Option<Meter>),
         now: Instant,
         out: &mut impl Outputs<A>,
     ) {
         self.now = now;
         let message = submission.message;
         if let (Kind::Request(method), Some(id)) = (message.kind(), message.id()) {
-            let asker = Asker { recipient, id, token: message.offered_token() };
+            let asker = Asker { recipient, id, token: message.offered_token(), meter };
             self.request(client, (method, asker), submission, out);
             if !self.questions.is_empty() {
                 self.ask_held_questions(out);

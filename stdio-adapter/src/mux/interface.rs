@@ -4,7 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use toolquay_config::link::{Caller, LogSource};
+use toolquay_config::Caller;
+use toolquay_config::link::LogSource;
 use toolquay_config::{Isolation, Limits, Route, ServerName};
 use toolquay_protocol::list::Listing;
 use toolquay_protocol::mirror::Param;
@@ -85,9 +86,11 @@ pub struct SessionId(pub u128);
 
 impl SessionId {
     /// Stateless requests with the same caller and capabilities count as one session. Other ids
-    /// are random, so none will have this shape.
+    /// are random, so none will be the same.
     pub fn stateless(caller: Caller, hello: Hello) -> Self {
-        Self(u128::from(u64::from_le_bytes(caller.tag())) << 16 | u128::from(hello.capabilities.0))
+        let mut bytes = [0; 2 + Caller::MAX_TAG_BYTES];
+        bytes[2..][..caller.tag().len()].copy_from_slice(caller.tag());
+        Self(u128::from_le_bytes(bytes) | u128::from(hello.capabilities.0))
     }
 }
 

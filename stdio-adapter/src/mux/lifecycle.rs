@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use toolquay_config::link::{Caller, LogSource, Next};
+use toolquay_config::Caller;
+use toolquay_config::link::{LogSource, Next};
 use toolquay_protocol::{Code, Era, Greeting, Message, RpcError};
 
 use super::calls::Stage;

@@ -1,7 +1,7 @@
 //! Whose work a message is about, when it does not say.
 
+use toolquay_config::Caller;
 use toolquay_config::Isolation;
-use toolquay_config::link::Caller;
 use toolquay_protocol::Era;
 
 use super::calls::{Call, Stage, Waiter};

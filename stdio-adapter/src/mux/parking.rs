@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, Hasher};
 use std::mem;
 
 use siphasher::sip128::{Hasher128, SipHasher24};
-use toolquay_config::link::Caller;
+use toolquay_config::Caller;
 use toolquay_config::random_bytes;
 use toolquay_protocol::input::{self, Keyed};
 use toolquay_protocol::{Era, Message, Method, RpcError, mirror};
@@ -111,13 +111,9 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
 
     fn mac(&self, caller: Caller, state: &str) -> String {
         let mut mac = SipHasher24::new_with_key(&self.profile.secret);
-        for part in [
-            b"state",
-            &caller.tag()[..],
-            self.profile.name.as_str().as_bytes(),
-            b"/",
-            state.as_bytes(),
-        ] {
+        for part in
+            [b"state", caller.tag(), self.profile.name.as_str().as_bytes(), b"/", state.as_bytes()]
+        {
             mac.write(part);
         }
         format!("{:032x}", mac.finish128().as_u128())

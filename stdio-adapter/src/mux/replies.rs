@@ -4,6 +4,7 @@ use std::collections::hash_map::Entry;
 use std::mem;
 
 use toolquay_config::link::LogSource;
+use toolquay_config::usage::Outcome;
 use toolquay_protocol::bridge::{self, ResultType};
 use toolquay_protocol::list::Listing;
 use toolquay_protocol::task::{self, Task};
@@ -178,9 +179,15 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         let entry = fills.then(|| self.cacheable(call.method, reply, &translated, out.clock()));
         match &call.waiter {
             Waiter::Client(asker) if reply.kind() == Kind::Result => {
+                if reply.is_tool_error() {
+                    asker.note(Outcome::ToolError);
+                }
                 out.deliver(asker.recipient.address, Event::Result(translated))
             }
-            Waiter::Client(asker) => out.deliver(asker.recipient.address, Event::Error(translated)),
+            Waiter::Client(asker) => {
+                asker.note(Outcome::Error);
+                out.deliver(asker.recipient.address, Event::Error(translated))
+            }
             Waiter::Task(task) => {
                 let outcome = translated.to_vec();
                 self.finish_task(&call.client, task, outcome, out)

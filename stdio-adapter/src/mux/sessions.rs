@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 use serde_json::json;
+use toolquay_config::Caller;
 use toolquay_config::Isolation;
-use toolquay_config::link::Caller;
 use toolquay_protocol::listen::{self, Lists};
 use toolquay_protocol::{Code, Era, Id, Level, RpcError, Splice};
 

@@ -11,8 +11,9 @@ use rustix::process::Pid;
 use toolquay_config::link::{MAX_LOG_LINE_BYTES, cut_log_line};
 use toolquay_config::{Environment, Program};
 
+use super::gateway::{Gateway, notify};
 use super::wire::{Endpoint, Notice};
-use super::{BRIDGE_COMMAND, URL_ON_STDIN, notify};
+use super::{BRIDGE_COMMAND, URL_ON_STDIN};
 
 /// Where programs run.
 pub trait Place {
@@ -85,8 +86,8 @@ impl Speaker {
     }
 
     /// Hands its stream to the gateway.
-    pub fn hand_over(self) -> Pid {
-        notify(&Notice::Started, &[self.stdin.as_fd(), self.stdout.as_fd()]);
+    pub fn hand_over(self, gateway: &Gateway) -> Pid {
+        gateway.announce(&Notice::Started, &[self.stdin.as_fd(), self.stdout.as_fd()]);
         Pid::from_child(&self.child)
     }
 }
@@ -126,7 +127,7 @@ pub(super) fn relay(log: PipeReader) {
     let limit = MAX_LOG_LINE_BYTES as u64 + 1;
     while matches!(reader.by_ref().take(limit).read_until(b'\n', &mut line), Ok(1..)) {
         let (text, is_cut) = cut_log_line(line.strip_suffix(b"\n").unwrap_or(&line));
-        notify(&Notice::Printed { text, is_cut }, &[]);
+        notify(&Notice::Printed { text, is_cut });
         if is_cut {
             let _ = reader.skip_until(b'\n');
         }

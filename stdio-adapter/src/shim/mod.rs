@@ -1,10 +1,11 @@
 //! The shim: one small process that supervises one instance of a server.
 //!
 //! It starts the server, passes on its stderr, restarts it within a budget, and leaves no
-//! descendant behind. Its stdin is a socket to the gateway. The kernel closes that however the
+//! descendant behind. It is tied to the gateway by sockets. The kernel closes those however the
 //! gateway ends, so the clean-up needs nothing from the gateway.
 
 mod budget;
+mod gateway;
 mod http;
 mod launch;
 mod tree;
@@ -12,7 +13,7 @@ pub mod wire;
 
 use std::io::{self, PipeWriter};
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Arc;
@@ -26,10 +27,11 @@ use toolquay_config::Environment;
 use toolquay_config::link::Next;
 
 use self::budget::RestartBudget;
+use self::gateway::{Gateway, notify};
 use self::launch::Speaker;
 pub use self::launch::{Here, Place};
 pub use self::tree::descendants;
-use self::wire::{EndRun, Endpoint, Job, Notice, Role, Transport};
+use self::wire::{Endpoint, Job, Notice, Role, Transport};
 
 /// The command of this same binary that offers a URL on stdio.
 pub const BRIDGE_COMMAND: &str = "connect";
@@ -49,8 +51,8 @@ const TERM_GRACE: Duration = Duration::from_millis(1500);
 const KILL_INTERVAL: Duration = Duration::from_millis(20);
 
 enum Happening {
-    Ordered(EndRun),
-    GatewayGone,
+    EndRun(u64),
+    Stop,
     ServerExited(ExitStatus),
     NoDescendantsLeft,
 }
@@ -67,33 +69,32 @@ pub fn detach() -> io::Result<()> {
     Ok(())
 }
 
-/// Supervises the job that arrives on stdin, until the gateway closes it.
+/// Supervises the job that arrives on stdin, until the gateway stops it or ends.
 pub fn run(place: &dyn Place) -> io::Result<()> {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    let Some((job, _)) = wire::receive::<Job>(io::stdin().as_fd())? else { return Ok(()) };
-    let (sender, happenings) = mpsc::channel();
-    let orders = sender.clone();
-    thread::spawn(move || {
-        while let Ok(Some((order, _))) = wire::receive(io::stdin().as_fd()) {
-            let _ = orders.send(Happening::Ordered(order));
-        }
-        let _ = orders.send(Happening::GatewayGone);
-    });
-
-    let mut shim = Shim { place, sender, happenings, run: 0, stopping: false, status: None };
+    let Some((job, handed)) = wire::receive::<Job>(io::stdin().as_fd())? else {
+        return Ok(());
+    };
+    let (mut handed, (sender, happenings)) = (handed.into_iter(), mpsc::channel());
+    let is_lasting = matches!(job.role, Role::Server { is_lasting: true, .. });
+    let gateway = Gateway::follow(handed.next(), is_lasting, &sender);
+    let mut shim =
+        Shim { place, gateway, sender, happenings, run: 0, stopping: false, status: None };
     let Role::Server { max_restarts, .. } = job.role else {
         let (has_succeeded, cause) = shim.run_once(&job);
-        notify(&Notice::Finished(if has_succeeded { Ok(()) } else { Err(cause) }), &[]);
+        notify(&Notice::Finished(if has_succeeded { Ok(()) } else { Err(cause) }));
         return Ok(());
     };
     let mut budget = RestartBudget::new(max_restarts);
     while !shim.stopping {
         let began = Instant::now();
         let (_, cause) = shim.run_once(&job);
+        // The data plane lets go before it closes the server's input.
+        shim.stopping |= shim.gateway.has_let_go();
         let next = if shim.stopping { Next::Nothing } else { budget.after_exit(began.elapsed()) };
-        notify(&Notice::Exited { cause, next }, &[]);
+        shim.gateway.announce(&Notice::Exited { cause, next }, &[]);
         if let Next::Restart(delay) | Next::Renewal(delay) = next {
-            shim.wait_for(Some(delay), |happening| matches!(happening, Happening::GatewayGone));
+            shim.wait_for(Some(delay), |happening| matches!(happening, Happening::Stop));
         }
     }
     Ok(())
@@ -101,6 +102,7 @@ pub fn run(place: &dyn Place) -> io::Result<()> {
 
 struct Shim<'a> {
     place: &'a dyn Place,
+    gateway: Gateway,
     sender: Sender<Happening>,
     happenings: Receiver<Happening>,
     /// How many streams the gateway has been handed.
@@ -205,7 +207,7 @@ impl Shim<'_> {
 
     fn offer(&mut self, speaker: Speaker) -> Pid {
         self.run += 1;
-        speaker.hand_over()
+        speaker.hand_over(&self.gateway)
     }
 
     fn follow(&self, server: Pid) {
@@ -224,7 +226,7 @@ impl Shim<'_> {
                         listeners.iter().copied().filter(|own| own.port() == port).collect();
                     let (paths, env) = (paths.to_vec(), env.clone());
                     thread::spawn(move || {
-                        notify(&Notice::Probed(http::find_endpoint(&addresses, &paths, &env)), &[])
+                        notify(&Notice::Probed(http::find_endpoint(&addresses, &paths, &env)))
                     });
                 }
             }
@@ -257,7 +259,7 @@ impl Shim<'_> {
     fn wait_for_end(&mut self, limit: Option<Duration>) -> bool {
         let run = self.run;
         self.wait_for(limit, |happening| match happening {
-            Happening::Ordered(order) => order.run == run,
+            Happening::EndRun(meant) => *meant == run,
             _ => true,
         })
     }
@@ -268,9 +270,9 @@ impl Shim<'_> {
         let left = || limit.map_or(Duration::MAX, |limit| limit.saturating_sub(began.elapsed()));
         while let Ok(happening) = self.happenings.recv_timeout(left()) {
             match happening {
-                Happening::GatewayGone => self.stopping = true,
+                Happening::Stop => self.stopping = true,
                 Happening::ServerExited(status) => self.status = Some(status),
-                Happening::Ordered(_) | Happening::NoDescendantsLeft => {}
+                Happening::EndRun(_) | Happening::NoDescendantsLeft => {}
             }
             if wanted(&happening) {
                 return true;
@@ -293,10 +295,5 @@ fn reap(server: Pid, sender: &Sender<Happening>) {
 
 /// Adds a line of the gateway's own to the server's log.
 pub fn remark(text: String) {
-    notify(&Notice::Remark(text), &[]);
-}
-
-fn notify(notice: &Notice, descriptors: &[BorrowedFd]) {
-    // It fails only once the gateway is gone, which the thread that reads orders reports.
-    let _ = wire::send(io::stdin().as_fd(), notice, descriptors);
+    notify(&Notice::Remark(text));
 }

@@ -1,4 +1,7 @@
-//! What a shim and its parent say to each other: one JSON value to a packet.
+//! What a shim and the gateway say to each other: one JSON value to a packet.
+//!
+//! A shim has a socket to the control plane, which hears all its notices. A server's shim also has
+//! a lifeline to the data plane, which gets the server's streams and hears of its exits.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -17,7 +20,8 @@ use toolquay_config::{Environment, Program, ServerName};
 
 const MAX_DESCRIPTORS: usize = 2;
 
-/// What a shim is to run. Closing the socket stops the server and the shim.
+/// What a shim is to run. A server's comes with the lifeline, whose closing stops it. The
+/// shim only holds any other descriptor.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Job {
     /// Its `env` is the server's whole environment.
@@ -31,6 +35,8 @@ pub enum Role {
         name: ServerName,
         max_restarts: u32,
         transport: Transport,
+        /// It goes on if the control plane ends.
+        is_lasting: bool,
     },
     /// A step of a build, which runs once.
     Step,
@@ -73,17 +79,23 @@ impl Endpoint {
     }
 }
 
-/// A later packet to a shim: end the server's `run`th process, if that is still the current one.
+/// A later packet to a shim.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct EndRun {
-    pub run: u64,
+pub enum Instruction {
+    /// End the server's process of this number, if that is still the current one.
+    EndRun(u64),
+    Stop,
+    /// Comes with a socket to a new run of the control plane.
+    Observe,
 }
 
 /// A packet from a shim.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Notice {
-    /// Comes with the other ends of the server's stdin and stdout, so that nothing relays.
+    /// On the lifeline it comes with the server's stdin and stdout, so that nothing relays.
     Started,
+    /// The lifeline has closed.
+    Stopping,
     Printed {
         text: String,
         is_cut: bool,
@@ -135,6 +147,14 @@ pub fn receive<T: DeserializeOwned>(socket: BorrowedFd) -> io::Result<Option<(T,
         Ok((_, 0)) | Err(Errno::CONNRESET) => return Ok(None),
         peeked => peeked?.1,
     };
+    receive_sized(socket, size).map(Some)
+}
+
+/// Unlike [`receive`], this suits a stream socket too.
+pub fn receive_sized<T: DeserializeOwned>(
+    socket: BorrowedFd,
+    size: usize,
+) -> io::Result<(T, Vec<OwnedFd>)> {
     let mut packet = vec![0; size];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -148,5 +168,5 @@ pub fn receive<T: DeserializeOwned>(socket: BorrowedFd) -> io::Result<Option<(T,
             descriptors.extend(received);
         }
     }
-    Ok(Some((serde_json::from_slice(&packet)?, descriptors)))
+    Ok((serde_json::from_slice(&packet)?, descriptors))
 }

@@ -4,7 +4,8 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use toolquay_config::link::{Caller, LogSource};
+use toolquay_config::Caller;
+use toolquay_config::link::LogSource;
 use toolquay_config::{Isolation, Limits, Policy, Route};
 use toolquay_protocol::list::Listing;
 use toolquay_protocol::{Message, Splice};

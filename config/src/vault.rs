@@ -1,12 +1,13 @@
-//! Seals what must not be readable in the database, or in a copy of it.
+//! Seals what must not be readable where it is stored, or in a copy of that.
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
-use toolquay_config::{Secret, random_bytes};
+
+use crate::{Secret, random_bytes};
 
 /// A sealed value is this byte, a nonce, and the AES-256-GCM ciphertext with its tag.
 const VERSION: u8 = 1;
 
-pub(crate) struct Vault(LessSafeKey);
+pub struct Vault(LessSafeKey);
 
 impl Vault {
     pub fn new(master: &Secret) -> Self {

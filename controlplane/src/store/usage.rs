@@ -1,0 +1,114 @@
+//! Calls by month, server, caller and tool.
+
+use sqlx::sqlite::SqliteRow;
+use sqlx::{QueryBuilder, Row};
+use toolquay_config::usage::{Account, Month, Outcome, Series, Tally};
+use toolquay_config::{Caller, ServerName};
+
+use super::Store;
+use super::servers::server_in;
+use crate::Error;
+use crate::api::UsageRow;
+
+/// Orders the rows of a month: server, caller, method and tool.
+pub(crate) type UsageCursor = [String; 4];
+
+pub(crate) struct UsageFilter<'a> {
+    pub month: Month,
+    pub server: Option<&'a ServerName>,
+    /// Every key that has had this name.
+    pub key: Option<&'a str>,
+    pub after: Option<UsageCursor>,
+}
+
+impl Store {
+    /// Adds the tallies, and notes with them each data plane's last batch that they include.
+    pub async fn add_usage(
+        &self,
+        tallies: &[(Series, Tally)],
+        batches: impl Iterator<Item = (&str, u64)>,
+    ) -> Result<(), Error> {
+        let upsert = "INSERT INTO usage (month, server, caller, method, tool, calls, errors, microseconds)
+                      VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+                      ON CONFLICT (month, server, caller, method, tool) DO UPDATE SET
+                      calls = usage.calls + $6, errors = usage.errors + $7, microseconds = usage.microseconds + $8";
+        let mut change = self.pool.begin().await?;
+        for (Series { month, server, caller, method, tool }, tally) in tallies {
+            let errors = tally.count(Outcome::Error) + tally.count(Outcome::ToolError);
+            sqlx::query(upsert)
+                .bind(month.to_string())
+                .bind(server.as_str())
+                .bind(caller.to_string())
+                .bind(method)
+                .bind(tool)
+                .bind(tally.begun.cast_signed())
+                .bind(errors.cast_signed())
+                .bind(i64::try_from(tally.total.as_micros()).unwrap_or_default())
+                .execute(&mut *change)
+                .await?;
+        }
+        for (id, number) in batches {
+            let update = sqlx::query("UPDATE data_planes SET last_batch = $2 WHERE id = $1");
+            update.bind(id).bind(number.cast_signed()).execute(&mut *change).await?;
+        }
+        Ok(change.commit().await?)
+    }
+
+    /// The calls of each server and key.
+    pub async fn spent(&self, month: Month) -> Result<Vec<(Account, u64)>, Error> {
+        let sums = |select| {
+            sqlx::query_as::<_, (String, u64)>(select).bind(month.to_string()).fetch_all(&self.pool)
+        };
+        let servers =
+            sums("SELECT server, SUM(calls) FROM usage WHERE month = $1 GROUP BY server").await?;
+        let callers =
+            sums("SELECT caller, SUM(calls) FROM usage WHERE month = $1 GROUP BY caller").await?;
+        let of_server =
+            |(name, calls): (String, _)| Some((Account::Server(name.parse().ok()?), calls));
+        let of_key = |(id, calls): (String, _)| match Caller::from_id(&id)? {
+            Caller::Key(id) => Some((Account::Key(id), calls)),
+            _ => None,
+        };
+        Ok(servers
+            .into_iter()
+            .filter_map(of_server)
+            .chain(callers.into_iter().filter_map(of_key))
+            .collect())
+    }
+
+    pub async fn usage(&self, filter: UsageFilter<'_>, limit: u32) -> Result<Vec<UsageRow>, Error> {
+        let mut select = QueryBuilder::new(
+            "SELECT usage.*, keys.name FROM usage LEFT JOIN keys ON keys.id = usage.caller WHERE month = ",
+        );
+        select.push_bind(filter.month.to_string());
+        if let Some(server) = filter.server {
+            select.push(" AND server = ").push_bind(server.as_str());
+        }
+        if let Some(key) = filter.key {
+            select.push(" AND keys.name = ").push_bind(key);
+        }
+        if let Some(after) = filter.after {
+            select.push(" AND (server, caller, method, tool) > (");
+            let mut list = select.separated(", ");
+            after.into_iter().for_each(|part| _ = list.push_bind(part));
+            select.push(")");
+        }
+        select.push(" ORDER BY server, caller, method, tool LIMIT ").push_bind(limit);
+        let rows = select.build().fetch_all(&self.pool).await?;
+        Ok(rows.iter().map(read).collect::<Result<_, _>>()?)
+    }
+}
+
+fn read(row: &SqliteRow) -> sqlx::Result<UsageRow> {
+    Ok(UsageRow {
+        month: row.try_get("month")?,
+        server: server_in(row)?,
+        caller: row.try_get("caller")?,
+        key: row.try_get("name")?,
+        method: row.try_get("method")?,
+        tool: Some(row.try_get::<String, _>("tool")?).filter(|tool| !tool.is_empty()),
+        calls: row.try_get("calls")?,
+        errors: row.try_get("errors")?,
+        seconds: row.try_get::<u64, _>("microseconds")? as f64 / 1e6,
+    })
+}
