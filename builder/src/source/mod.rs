@@ -7,6 +7,7 @@ mod folder;
 mod git;
 mod github;
 mod links;
+pub mod network;
 mod registries;
 mod tree;
 mod webhook;
@@ -23,7 +24,7 @@ use self::tree::Tree;
 pub use self::webhook::{Verdict, judge_webhook};
 
 /// Gives the value of a variable or a header.
-type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
+pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 pub struct Access<'a> {
     /// For a private repository: a bare token, or `user:password`.

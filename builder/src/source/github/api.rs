@@ -3,12 +3,11 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::Value;
+use ureq::Body;
 use ureq::http::{Request, Response};
-use ureq::{Agent, Body};
 use url::Url;
 
-use super::network;
-use crate::source::{FetchError, Lookup, first_set};
+use crate::source::{FetchError, Lookup, first_set, network};
 
 const URL_VARIABLE: &str = "TOOLQUAY_GITHUB_API_URL";
 const MAX_REDIRECTS: usize = 5;
@@ -63,14 +62,10 @@ impl<'a> Api<'a> {
         token: Option<&str>,
         body: Option<&Value>,
     ) -> Result<Reply, FetchError> {
-        let config = Agent::config_builder()
-            .http_status_as_error(false)
-            .max_redirects(0)
+        let config = network::direct(self.environment)
             .proxy(network::proxy(url, self.environment)?)
-            .tls_config(network::tls(self.environment))
             .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_global(Some(self.deadline.saturating_duration_since(Instant::now())))
-            .user_agent(concat!("toolquay/", env!("CARGO_PKG_VERSION")));
+            .timeout_global(Some(self.deadline.saturating_duration_since(Instant::now())));
         let agent = config.build().new_agent();
         let mut request =
             Request::get(url.as_str()).header("accept", "application/vnd.github+json");

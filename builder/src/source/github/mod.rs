@@ -2,7 +2,6 @@
 
 mod api;
 mod app;
-mod network;
 
 use std::io::Read;
 use std::path::Path;

@@ -3,13 +3,25 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ureq::Proxy;
+use ureq::config::ConfigBuilder;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::typestate::AgentScope;
+use ureq::{Agent, Proxy};
 use url::Url;
 
 use crate::source::{FetchError, Lookup, first_set};
 
-pub fn tls(environment: Lookup) -> TlsConfig {
+/// A client that uses no proxy, follows no redirect, and takes any status for an answer.
+pub fn direct(environment: Lookup) -> ConfigBuilder<AgentScope> {
+    Agent::config_builder()
+        .http_status_as_error(false)
+        .max_redirects(0)
+        .proxy(None)
+        .tls_config(tls(environment))
+        .user_agent(concat!("toolquay/", env!("CARGO_PKG_VERSION")))
+}
+
+fn tls(environment: Lookup) -> TlsConfig {
     let loaded = match first_set(environment, &["SSL_CERT_FILE"]).map(PathBuf::from) {
         Some(file) => {
             let folder = first_set(environment, &["SSL_CERT_DIR"]).map(PathBuf::from);
