@@ -109,6 +109,28 @@ impl Scope {
             _ => self.uses_all(feature),
         }
     }
+
+    /// Whether `other` adds nothing to this one.
+    fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (_, Self::Everything) => self == other,
+            (_, Self::UseOne(feature, target)) => self.allows(*feature, target),
+            (Self::UsePrefixed(own, short), Self::UsePrefixed(feature, long)) => {
+                own == feature && long.starts_with(short)
+            }
+            (_, Self::All(of) | Self::List(of) | Self::UseAny(of) | Self::UsePrefixed(of, _)) => {
+                self == other || self.uses_all(*of)
+            }
+        }
+    }
+
+    /// The same without its target.
+    pub fn broadened(&self) -> Self {
+        match self {
+            Self::UseOne(feature, _) | Self::UsePrefixed(feature, _) => Self::UseAny(*feature),
+            _ => self.clone(),
+        }
+    }
 }
 
 impl fmt::Display for Scope {
@@ -159,6 +181,38 @@ impl Grant {
 
     pub fn allows(&self, feature: Feature, target: &str) -> bool {
         self.0.iter().any(|scope| scope.allows(feature, target))
+    }
+
+    pub fn covers(&self, scope: &Scope) -> bool {
+        self.0.iter().any(|own| own.covers(scope))
+    }
+
+    /// Adds a scope, and keeps none that another covers.
+    pub fn add(&mut self, scope: Scope) {
+        if !self.covers(&scope) {
+            self.0.retain(|own| !scope.covers(own));
+            self.0.push(scope);
+        }
+    }
+
+    /// Allows exactly what both allow, and shows no more of a list than either.
+    pub fn intersection(&self, other: &Self) -> Self {
+        // What two scopes allow is either nested or apart, so the narrower one says it all.
+        let narrower =
+            |scope: &Scope, of: &Self| !matches!(scope, Scope::List(_)) && of.covers(scope);
+        let ours = self.0.iter().filter(|scope| narrower(scope, other));
+        let theirs =
+            other.0.iter().filter(|scope| narrower(scope, self) && !self.0.contains(scope));
+        let mut both = Self(ours.chain(theirs).cloned().collect());
+        for (feature, ..) in VOCABULARY {
+            // By itself `list` shows everything even where lists are filtered.
+            let is_alone = both.list_view(feature, true) == ListView::Denied;
+            let sees_all = |grant: &Self| grant.list_view(feature, is_alone) == ListView::Whole;
+            if sees_all(self) && sees_all(other) && !sees_all(&both) {
+                both.0.push(Scope::List(feature));
+            }
+        }
+        both
     }
 
     /// Whether some URI that `template` expands to could be allowed.

@@ -3,9 +3,10 @@
 #![allow(clippy::unwrap_used)]
 
 use proptest::prelude::*;
+use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use toolquay_config::{Grant, ListView, Scope};
-use toolquay_protocol::Feature::{Prompts, Resources, Tools};
+use toolquay_protocol::Feature::{self, Prompts, Resources, Tools};
 
 fn grant(scopes: &str) -> Grant {
     Grant(scopes.split(' ').map(|scope| scope.parse().unwrap()).collect())
@@ -79,6 +80,74 @@ fn malformed_scopes_are_refused() {
         "*:list",
     ] {
         assert!(scope.parse::<Scope>().is_err(), "{scope}");
+    }
+}
+
+#[test]
+fn an_intersection_keeps_as_much_of_a_list_as_it_can() {
+    for (one, other, both) in [
+        ("*", "*", "*"),
+        ("tools:call", "tools:list", "tools:list"),
+        ("tools:call prompts:get", "tools:list tools:call:a", "tools:call:a tools:list"),
+        ("tools:call:a*", "tools:call:ab* tools:call:b", "tools:call:ab*"),
+    ] {
+        assert_eq!(grant(one).intersection(&grant(other)), grant(both), "{one} and {other}");
+    }
+}
+
+fn any_grant() -> impl Strategy<Value = Grant> {
+    let scope = prop_oneof![
+        1 => "\\*|(tools|resources):\\*|tools:call|resources:read",
+        2 => "(tools|resources):list",
+        6 => "(tools:call|resources:read):(\\*|[a/.]{1,2}\\*?)",
+    ];
+    prop::collection::vec(scope.prop_map(|text| text.parse().unwrap()), 0..5).prop_map(Grant)
+}
+
+/// Every target that those grants can tell apart.
+fn targets() -> Vec<String> {
+    let longer = |stems: &[String]| -> Vec<_> {
+        stems
+            .iter()
+            .flat_map(|stem| ["", "a", "/", "."].map(|end| format!("{stem}{end}")))
+            .collect()
+    };
+    longer(&longer(&longer(&[String::new()])))
+}
+
+fn shows(grant: &Grant, feature: Feature, filter: bool, entry: &str) -> bool {
+    match grant.list_view(feature, filter) {
+        ListView::Denied => false,
+        ListView::Usable if feature == Resources => grant.allows_some_expansion(entry),
+        ListView::Usable => grant.allows(feature, entry),
+        ListView::Whole => true,
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn an_intersection_allows_what_both_do_and_shows_no_more(one in any_grant(), other in any_grant(), feature in select(&[Tools, Resources]), filter: bool) {
+        let both = one.intersection(&other);
+        for target in targets() {
+            let allows = |grant: &Grant| grant.allows(feature, &target);
+            prop_assert_eq!(allows(&both), allows(&one) && allows(&other), "{}", target);
+            for entry in [format!("{target}{{x}}"), target] {
+                let shows = |grant| shows(grant, feature, filter, &entry);
+                prop_assert!(!shows(&both) || (shows(&one) && shows(&other)), "{}", entry);
+            }
+        }
+    }
+
+    #[test]
+    fn dropping_covered_scopes_changes_nothing(given in any_grant(), feature in select(&[Tools, Resources]), filter: bool) {
+        let mut short = Grant(Vec::new());
+        given.0.iter().for_each(|scope| short.add(scope.clone()));
+        prop_assert_eq!(short.list_view(feature, filter), given.list_view(feature, filter));
+        for target in targets() {
+            prop_assert_eq!(short.allows(feature, &target), given.allows(feature, &target));
+        }
     }
 }
 

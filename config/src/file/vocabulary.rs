@@ -107,7 +107,10 @@ pub(super) fn check_unsupported(member: &Member) -> Option<Result<(), Fault>> {
     })
 }
 
-fn near_miss(key: &str, known: impl Iterator<Item = &'static str>) -> Option<&'static str> {
+pub(super) fn near_miss(
+    key: &str,
+    known: impl Iterator<Item = &'static str>,
+) -> Option<&'static str> {
     let squash = |key: &str| key.to_lowercase().replace(['_', '-', ' '], "");
     let key = squash(key);
     let distances = known.map(|own| (strsim::osa_distance(&key, &squash(own)), own));
