@@ -68,7 +68,7 @@ fn form(consent: &Consent) -> Markup {
             @if consent.server.is_none() {
                 label for="server" { "Server" }
                 input #server name="server" value=[consent.named_server] autocapitalize="none"
-                    spellcheck="false" aria-describedby="server-hint";
+                    autocomplete="off" spellcheck="false" aria-describedby="server-hint";
                 small #server-hint { "Leave it empty if your key is for one server." }
             }
             label for="key" { "Your key" }
