@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use toolquay_builder::source::network;
 use toolquay_controlplane::api::{Failure, Page, PageQuery};
 use toolquay_controlplane::{AdminAccess, DataDir};
 use ureq::http::{Method, Request};
@@ -33,8 +34,7 @@ impl Admin {
             None => DataDir::find_admin(&common.data_dir()?)?,
         };
         // The token goes to the gateway alone: through no proxy, and after no redirect.
-        let options =
-            ureq::Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
+        let options = network::direct(&|name| std::env::var(name).ok());
         Ok(Self {
             access,
             agent: options.timeout_global(Some(TIMEOUT)).build().into(),

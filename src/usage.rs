@@ -42,7 +42,7 @@ pub fn run(args: Args, common: &Common) -> Result<()> {
 fn describe(row: &UsageRow) -> [String; 6] {
     [
         row.server.to_string(),
-        printable(row.key.as_ref().unwrap_or(&row.caller)),
+        printable(row.key.as_ref().or(row.subject.as_ref()).unwrap_or(&row.caller)),
         row.tool.as_deref().map_or_else(|| format!("({})", row.method), printable),
         row.calls.to_string(),
         row.errors.to_string(),

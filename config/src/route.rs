@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Auth, Digest, Environment, Isolation, Policy, Recollections, Remote, ServerName};
+use crate::{Auth, Digest, Environment, Isolation, Key, Policy, Recollections, Remote, ServerName};
 
 /// It has none of a hosted server's command or secrets.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,9 +36,24 @@ impl Route {
         }
     }
 
+    /// Whether the key, if it is in force, can use this server.
+    pub fn check_key(&self, key: &Key) -> Result<(), String> {
+        let name = &self.name;
+        if !key.covers(name) {
+            return Err(format!("the key does not cover the server `{name}`"));
+        }
+        let checked = self.check_caller(key.operator, key.credentials.as_ref());
+        checked.map_err(|cause| format!("the key cannot use `{name}`: {cause}"))
+    }
+
     /// Whether a caller with these credentials of its own, or with none, can be served.
-    #[inline]
-    pub fn check_credentials(&self, own: Option<&Environment>) -> Result<(), String> {
+    pub fn check_caller(&self, is_operator: bool, own: Option<&Environment>) -> Result<(), String> {
+        if self.access == Access::OperatorOnly && !is_operator {
+            return Err(
+                "it serves only the operator's keys: this host has neither namespaces nor Landlock"
+                    .into(),
+            );
+        }
         let none = Environment::new();
         let lacks = |name| !own.unwrap_or(&none).contains_key(name);
         match self.remote.iter().flat_map(Remote::credential_names).find(|name| lacks(*name)) {

@@ -11,13 +11,14 @@ use crate::{Audience, Digest, Key, KeyId, Recollection, Route, ServerName};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
-    /// Seals session ids and access tokens.
+    /// Seals session ids.
     pub secret: [u8; 16],
     /// The server at `/mcp` on the bare host.
     pub default_server: Option<ServerName>,
     /// The origin by which clients reach the gateway, if the operator has said.
     pub public_url: Option<String>,
-    pub has_authorization_server: bool,
+    /// Seals access tokens. `None` if there is no authorization server.
+    pub token_secret: Option<[u8; 16]>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -192,19 +192,22 @@ pub struct Usage {
     pub tallies: Vec<(Series, Tally)>,
     /// A stranger's request is not put down to any server.
     pub denials: Vec<((Option<ServerName>, Denial), u64)>,
+    /// The `sub` of each outside token that has been verified.
+    pub subjects: Vec<(Caller, String)>,
 }
 
 impl Usage {
     pub fn is_empty(&self) -> bool {
-        self.tallies.is_empty() && self.denials.is_empty()
+        self.tallies.is_empty() && self.denials.is_empty() && self.subjects.is_empty()
     }
 }
 
 /// Adds up reports, in bounded memory.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct UsageSum {
     tallies: HashMap<Series, Tally>,
     denials: HashMap<(Option<ServerName>, Denial), u64>,
+    subjects: HashMap<Caller, String>,
 }
 
 impl UsageSum {
@@ -222,18 +225,20 @@ impl UsageSum {
         for (reason, count) in usage.denials {
             *self.denials.entry(reason).or_default() += count;
         }
+        let room = Self::MAX_SERIES.saturating_sub(self.subjects.len());
+        self.subjects.extend(usage.subjects.into_iter().take(room));
     }
 
     pub fn to_usage(&self) -> Usage {
-        Usage {
-            tallies: self.tallies.clone().into_iter().collect(),
-            denials: self.denials.clone().into_iter().collect(),
-        }
+        self.clone().take()
     }
 
     pub fn take(&mut self) -> Usage {
-        let Self { tallies, denials } = std::mem::take(self);
-        Usage { tallies: tallies.into_iter().collect(), denials: denials.into_iter().collect() }
+        Usage {
+            tallies: std::mem::take(&mut self.tallies).into_iter().collect(),
+            denials: std::mem::take(&mut self.denials).into_iter().collect(),
+            subjects: std::mem::take(&mut self.subjects).into_iter().collect(),
+        }
     }
 }
 

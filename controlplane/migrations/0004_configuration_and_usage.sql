@@ -32,6 +32,12 @@ CREATE TABLE usage (
 
 CREATE INDEX usage_by_caller ON usage (month, caller);
 
+-- The `sub` claims of outside issuers' tokens, by the caller's id.
+CREATE TABLE subjects (
+    id TEXT PRIMARY KEY,
+    subject TEXT NOT NULL
+);
+
 -- Those in other processes.
 CREATE TABLE data_planes (
     id TEXT PRIMARY KEY,

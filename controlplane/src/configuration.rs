@@ -160,10 +160,18 @@ impl ControlPlane {
         Ok((pushed, self.offer(server)))
     }
 
-    /// A client's own file often lists the gateway, which would then call itself.
+    /// Disables a server that cannot work in this gateway.
     pub(crate) fn offer(&self, mut server: Server) -> Offer {
+        // A client's own file often lists the gateway, which would then call itself.
         if server.remote().is_some_and(|remote| (self.is_own_url)(remote.authority())) {
             server.upstream = Err("its URL is this gateway's own".into());
+        }
+        // The Host header is the client's to choose, so it cannot say whom a token is for.
+        let lacks_audience =
+            server.policy.issuer.as_ref().is_some_and(|own| own.audiences.is_empty());
+        if lacks_audience && self.settings.public_url.is_none() {
+            server.upstream =
+                Err("its `token_issuer` needs an `audience`, or the gateway a --public-url".into());
         }
         server.into()
     }
@@ -195,8 +203,7 @@ impl ControlPlane {
     fn revision_of_all(&self, desk: &Desk) -> String {
         let entries: Vec<_> =
             desk.pushed.iter().map(|(name, (pushed, _))| (name, pushed)).collect();
-        let secret = self.fleet.published(|snapshot| snapshot.settings.secret);
-        let text = serde_json::to_vec(&(secret, entries)).unwrap_or_default();
+        let text = serde_json::to_vec(&(self.settings.secret, entries)).unwrap_or_default();
         revision_of(Digest::of(&text))
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod admin;
 pub mod api;
+mod authority;
 mod condition;
 mod configuration;
 mod data_dir;
@@ -9,6 +10,7 @@ mod deploy;
 mod deployment;
 mod desk;
 mod fleet;
+mod issuers;
 mod keys;
 mod membership;
 pub mod oauth;

@@ -84,7 +84,17 @@ impl Overseer for ControlPlane {
         self.take_usage(plane, number, usage);
     }
 
-    fn asked(self: Arc<Self>, plane: &Arc<Plane>, ticket: Ticket, _: Question) {
-        plane.order(Order::Answer(ticket, Answer::Unavailable));
+    fn asked(self: Arc<Self>, plane: &Arc<Plane>, ticket: Ticket, question: Question) {
+        let plane = Arc::clone(plane);
+        tokio::spawn(async move {
+            let answer = match question {
+                Question::Web(request) => Answer::Web(self.authority.answer(*request).await),
+                Question::SigningKeys(server) => {
+                    self.issuers.refresh(&self.fleet, &server).await;
+                    Answer::Done
+                }
+            };
+            plane.order(Order::Answer(ticket, answer));
+        });
     }
 }

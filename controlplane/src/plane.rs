@@ -8,13 +8,17 @@ use std::time::{Duration, SystemTime};
 
 use tokio::sync::{Mutex, Notify, Semaphore};
 use toolquay_config::usage::{Account, Month};
-use toolquay_config::{Edit, Environment, Server, ServerName, Settings, file};
+use toolquay_config::{Digest, Edit, Environment, Server, ServerName, Settings, file};
+use toolquay_oauth::Seal;
 
 use crate::api::{Gateway, Page, PageQuery, ServerStatus, Status};
+use crate::authority::Published;
 use crate::deploy::{BUILDS_AT_ONCE, Journals};
 use crate::deployment::{Artifact, Deployment};
 use crate::desk::Desk;
 use crate::fleet::{Amendment, Overseer};
+use crate::issuers::Issuers;
+use crate::oauth::{self, AuthorizationServer};
 use crate::store::Store;
 use crate::usage::Accounts;
 use crate::{Condition, DataDir, Error, Fleet, Offer, Trial, lock, revision_of};
@@ -30,6 +34,7 @@ pub struct Options {
     pub public_url: Option<String>,
     /// Whether a URL with this host and port leads back to the gateway.
     pub is_own_url: IsOwnUrl,
+    pub oauth: oauth::Options,
     /// The configuration file's.
     pub servers: Vec<Server>,
     /// Served while nothing else is declared.
@@ -39,7 +44,9 @@ pub struct Options {
 pub struct ControlPlane {
     pub fleet: Arc<Fleet>,
     gateway: Gateway,
-    public_url: Option<String>,
+    pub(crate) settings: Settings,
+    pub(crate) authority: AuthorizationServer<Published>,
+    pub(crate) issuers: Issuers,
     pub(crate) is_own_url: IsOwnUrl,
     pub(crate) data: PathBuf,
     pub(crate) store: Store,
@@ -63,14 +70,27 @@ impl ControlPlane {
         fleet: Arc<Fleet>,
         options: Options,
     ) -> Result<Arc<Self>, Error> {
-        let Options { gateway, public_url, is_own_url, servers, stand_in } = options;
-        let store = Store::open(&data.database()?, &data.master_key()?).await?;
+        let Options { gateway, public_url, is_own_url, oauth, servers, stand_in } = options;
+        let master_key = data.master_key()?;
+        let store = Store::open(&data.database()?, &master_key).await?;
+        let secret = store.session_secret().await?;
+        // A copy of the database alone must not be enough to make tokens.
+        let Digest(mixed) = Digest::of(&[&secret[..], master_key.expose().as_bytes()].concat());
+        let token_secret = std::array::from_fn(|at| mixed[at]);
+        let published = Published(Arc::clone(&fleet));
         let month = Month::of(SystemTime::now());
         let accounts = Accounts::new(month, store.spent(month).await?, &store.planes().await?);
         let plane = Arc::new(Self {
             fleet,
             gateway,
-            public_url,
+            settings: Settings {
+                secret,
+                default_server: None,
+                public_url,
+                token_secret: Some(token_secret),
+            },
+            authority: AuthorizationServer::new(&store, Seal::new(&token_secret), published, oauth),
+            issuers: Issuers::default(),
             is_own_url,
             data: data.path().to_owned(),
             store,
@@ -117,20 +137,19 @@ impl ControlPlane {
     pub async fn start(self: &Arc<Self>) -> Result<(), Error> {
         let overseer: Arc<dyn Overseer> = Arc::<Self>::clone(self);
         let _ = self.fleet.overseer.set(Arc::downgrade(&overseer));
-        let settings = Settings {
-            secret: self.store.session_secret().await?,
-            default_server: None,
-            public_url: self.public_url.clone(),
-            has_authorization_server: true,
-        };
         let desk = self.desk.lock().await;
-        let mut amendments = vec![Amendment::Edit(Edit::Settings(settings))];
+        let mut amendments = vec![Amendment::Edit(Edit::Settings(self.settings.clone()))];
+        let revoked = self.authority.revoked_families().await?.into_iter();
+        amendments
+            .extend(revoked.map(|(id, until)| Amendment::Edit(Edit::RevokeTokens(id, until))));
         amendments.extend(desk.everything());
         self.publish(amendments).await;
         self.fleet.forget_expected();
         self.expect_planes(self.store.planes().await?);
         tokio::spawn(Arc::clone(self).keep_recollections());
         tokio::spawn(Arc::clone(self).keep_usage());
+        let plane = Arc::clone(self);
+        tokio::spawn(async move { plane.issuers.keep_fresh(&plane.fleet).await });
         Ok(())
     }
 
@@ -195,7 +214,7 @@ impl ControlPlane {
             let planes = self.fleet.planes().into_iter().filter(|_| self.gateway.workers.is_none());
             planes.filter_map(|plane| Some(plane.introduction.as_ref()?.url.clone())).min()
         };
-        self.public_url.clone().or_else(joined).unwrap_or_else(|| self.gateway.url.clone())
+        self.settings.public_url.clone().or_else(joined).unwrap_or_else(|| self.gateway.url.clone())
     }
 
     pub async fn status(&self) -> Result<Status, Error> {
@@ -246,7 +265,13 @@ impl ControlPlane {
             amendments.iter().filter_map(with_quota).collect()
         };
         amendments.extend(sums);
+        let has_issuer =
+            |own: &_| matches!(own, Amendment::Offer(own) if own.server.policy.issuer.is_some());
+        let has_issuer = amendments.iter().any(has_issuer);
         self.fleet.publish(amendments).await;
+        if has_issuer {
+            self.issuers.have_changed.notify_one();
+        }
     }
 
     /// Publishes a change to these servers, which are then tried in the background.

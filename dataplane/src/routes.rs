@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use foldhash::HashMap;
 use toolquay_config::{
-    Access, Caller, Change, Digest, Edit, Grant, Key, KeyId, ListView, Route, ServerName, Settings,
+    Caller, Change, Digest, Edit, Grant, Key, KeyId, ListView, Route, ServerName, Settings,
 };
 use toolquay_protocol::list::Listing;
 use toolquay_stdio_adapter::ListFilter;
@@ -126,20 +126,7 @@ fn in_force<K: std::borrow::Borrow<Key>>(key: Option<&K>) -> Result<&K, Refusal>
 }
 
 pub fn check_reach(key: &Key, route: &Route) -> Result<(), Refusal> {
-    let name = &route.name;
-    if !key.covers(name) {
-        Err(Refusal::new(Status::Forbidden, format!("the key does not cover the server `{name}`")))
-    } else if route.access == Access::OperatorOnly && !key.operator {
-        let text = format!(
-            "`{name}` serves only the operator's keys: this host has neither namespaces nor Landlock"
-        );
-        Err(Refusal::new(Status::Forbidden, text))
-    } else {
-        let refuse = |cause| {
-            Refusal::new(Status::Forbidden, format!("the key cannot use `{name}`: {cause}"))
-        };
-        route.check_credentials(key.credentials.as_ref()).map_err(refuse)
-    }
+    route.check_key(key).map_err(|cause| Refusal::new(Status::Forbidden, cause))
 }
 
 pub fn key_required() -> Refusal {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use foldhash::HashMap;
 use toolquay_config::link::{LogLine, Report};
 use toolquay_config::usage::{Denial, Month, Usage};
-use toolquay_config::{Change, ServerName};
+use toolquay_config::{Caller, Change, ServerName};
 use toolquay_protocol::Splice;
 use toolquay_stdio_adapter::{Budget, Event};
 
@@ -57,6 +57,7 @@ pub struct Worker {
     routes: RefCell<Rc<Routes>>,
     /// Since the last report.
     denials: RefCell<HashMap<(Option<ServerName>, Denial), u64>>,
+    pub subjects: RefCell<Vec<(Caller, String)>>,
     next_tick: Cell<Instant>,
     month: Cell<Month>,
     draining: Cell<bool>,
@@ -80,6 +81,7 @@ impl Worker {
             complaint: RefCell::default(),
             routes: RefCell::default(),
             denials: RefCell::default(),
+            subjects: RefCell::default(),
             next_tick: Cell::new(Instant::now() + TICK),
             month: Cell::new(Month::of(SystemTime::now())),
             draining: Cell::new(false),
@@ -122,7 +124,7 @@ impl Worker {
 
     fn report_usage(&self) {
         let denials = self.denials.take().into_iter().collect();
-        let mut usage = Usage { tallies: Vec::new(), denials };
+        let mut usage = Usage { tallies: Vec::new(), denials, subjects: self.subjects.take() };
         self.home.report_usage(self, &mut usage);
         if !usage.is_empty() {
             self.report(Report::Used(None, usage));

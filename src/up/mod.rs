@@ -6,8 +6,11 @@ mod welcome;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use toolquay_config::Egress;
+use toolquay_controlplane::oauth;
 
 use crate::cli::Common;
 use crate::serving::{self, Serving};
@@ -44,9 +47,26 @@ struct ControlArgs {
     /// Where clients reach the gateway, such as https://mcp.example.com [default: as they say]
     #[arg(long, value_name = "URL", value_parser = serving::web_origin)]
     public_url: Option<String>,
+    /// How long an OAuth access token lasts
+    #[arg(long, help_heading = "OAuth", value_name = "N", default_value_t = oauth::Options::default().token_lifetime.as_secs(), value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    token_seconds: u64,
+    /// A private address range that OAuth clients' metadata documents may be fetched from; repeatable
+    #[arg(long = "allow-client-documents", help_heading = "OAuth", value_name = "RANGE")]
+    document_ranges: Vec<String>,
     /// The most server processes that run at once; the one idle longest makes room
     #[arg(long, help_heading = "Limits", value_name = "N", default_value = "256")]
     max_instances: NonZeroUsize,
+}
+
+impl ControlArgs {
+    fn oauth(&self) -> Result<oauth::Options> {
+        let ranges = Egress::parse(&[&["public".into()][..], &self.document_ranges].concat());
+        Ok(oauth::Options {
+            token_lifetime: Duration::from_secs(self.token_seconds),
+            document_ranges: ranges
+                .map_err(|cause| anyhow!("--allow-client-documents: {cause}"))?,
+        })
+    }
 }
 
 pub async fn both_planes(args: Args, common: &Common) -> Result<()> {

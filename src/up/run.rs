@@ -99,6 +99,7 @@ async fn start(
         gateway,
         public_url: args.public_url.clone(),
         is_own_url: Box::new(is_own_url),
+        oauth: args.oauth()?,
         servers,
         stand_in: args.config.is_none().then(demo_server).transpose()?,
     };

@@ -32,6 +32,8 @@ const SERVER_KEYS: &[&str] = &[
     "timeout_seconds",
     "idle_seconds",
     "cache_seconds",
+    "rate_limit",
+    "monthly_quota",
     "max_instances",
     "max_restarts",
     "tool_list_filter_by_scope",
@@ -45,8 +47,6 @@ const SERVER_KEYS: &[&str] = &[
 /// Options that this version lacks, each with the one value that describes what it does anyway.
 const UNSUPPORTED: &[(&str, Option<&str>)] = &[
     ("port", None),
-    ("rate_limit", None),
-    ("monthly_quota", None),
     ("tool_schema_slim", Some("false")),
     ("tool_search_mode", Some("false")),
     ("tool_code_mode", Some("false")),
@@ -107,7 +107,10 @@ pub(super) fn check_unsupported(member: &Member) -> Option<Result<(), Fault>> {
     })
 }
 
-fn near_miss(key: &str, known: impl Iterator<Item = &'static str>) -> Option<&'static str> {
+pub(super) fn near_miss(
+    key: &str,
+    known: impl Iterator<Item = &'static str>,
+) -> Option<&'static str> {
     let squash = |key: &str| key.to_lowercase().replace(['_', '-', ' '], "");
     let key = squash(key);
     let distances = known.map(|own| (strsim::osa_distance(&key, &squash(own)), own));

@@ -98,7 +98,12 @@ async fn authorize(State(guard): State<Arc<Guard>>, request: Request, next: Next
     if token != Some(guard.token) && !is_scrape {
         return failure(StatusCode::UNAUTHORIZED, &"the admin token is missing or wrong");
     }
-    next.run(request).await
+    let (method, uri) = (request.method().clone(), request.uri().clone());
+    let response = next.run(request).await;
+    if !method.is_safe() {
+        tracing::info!(%method, path = uri.path(), status = response.status().as_u16(), "admin request");
+    }
+    response
 }
 
 /// A handler is dropped when its client leaves, which could leave a change stored but not in force.

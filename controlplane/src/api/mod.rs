@@ -105,6 +105,8 @@ pub struct UsageRow {
     pub caller: String,
     /// The key's name.
     pub key: Option<String>,
+    /// The `sub` of an outside issuer's token.
+    pub subject: Option<String>,
     /// `tools/call`, `resources/read` or `prompts/get`.
     pub method: String,
     pub tool: Option<String>,

@@ -223,11 +223,11 @@ impl Fleet {
     }
 
     fn log(&self, run: u64, line: &LogLine) {
-        let LogLine { server, instance, source, text, is_cut, dropped } = line;
+        let LogLine { server: name, instance, source, text, is_cut, dropped } = line;
         let mut roster = self.roster();
         let instance = InstanceKey { run, id: *instance };
         let (mask, label) = (roster.mask_of(instance), roster.label(instance));
-        let Ok(server) = roster.server(server) else { return };
+        let Ok(server) = roster.server(name) else { return };
         if let Some(candidate) =
             server.offer.candidate.as_ref().filter(|_| *source != LogSource::Gateway)
         {
@@ -241,6 +241,8 @@ impl Fleet {
             let entry = server.log.push(label.clone(), source, line, &mask);
             if self.setting == Setting::Adapter {
                 tracing::info!("{source}: {}", entry.text);
+            } else {
+                tracing::debug!(server = %name, instance = label, %source, "{}", entry.text);
             }
         }
     }

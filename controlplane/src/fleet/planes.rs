@@ -181,9 +181,7 @@ impl Fleet {
     fn hear(self: &Arc<Self>, plane: &Arc<Plane>, report: Report) {
         let key = |id| InstanceKey { run: plane.run(), id };
         match report {
-            Report::Applied(version) => {
-                drop(plane.progress.send_replace(Progress::Applied(version)))
-            }
+            Report::Applied(version) => _ = plane.progress.send_replace(Progress::Applied(version)),
             Report::Done(number, outcome) => {
                 // It may have stopped waiting.
                 let _ = lock(&plane.chores).remove(&number).map(|own| own.send(outcome));

@@ -2,7 +2,7 @@
 
 use sqlx::sqlite::SqliteRow;
 use sqlx::{QueryBuilder, Row};
-use toolquay_config::usage::{Account, Month, Outcome, Series, Tally};
+use toolquay_config::usage::{Account, Month, Outcome, Series, Usage};
 use toolquay_config::{Caller, ServerName};
 
 use super::Store;
@@ -25,7 +25,7 @@ impl Store {
     /// Adds the tallies, and notes with them each data plane's last batch that they include.
     pub async fn add_usage(
         &self,
-        tallies: &[(Series, Tally)],
+        Usage { tallies, subjects, .. }: &Usage,
         batches: impl Iterator<Item = (&str, u64)>,
     ) -> Result<(), Error> {
         let upsert = "INSERT INTO usage (month, server, caller, method, tool, calls, errors, microseconds)
@@ -44,6 +44,15 @@ impl Store {
                 .bind(tally.begun.cast_signed())
                 .bind(errors.cast_signed())
                 .bind(i64::try_from(tally.total.as_micros()).unwrap_or_default())
+                .execute(&mut *change)
+                .await?;
+        }
+        for (caller, subject) in subjects {
+            let insert =
+                "INSERT INTO subjects (id, subject) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+            sqlx::query(insert)
+                .bind(caller.to_string())
+                .bind(subject)
                 .execute(&mut *change)
                 .await?;
         }
@@ -78,7 +87,8 @@ impl Store {
 
     pub async fn usage(&self, filter: UsageFilter<'_>, limit: u32) -> Result<Vec<UsageRow>, Error> {
         let mut select = QueryBuilder::new(
-            "SELECT usage.*, keys.name FROM usage LEFT JOIN keys ON keys.id = usage.caller WHERE month = ",
+            "SELECT usage.*, keys.name, subject FROM usage LEFT JOIN keys ON keys.id = caller
+             LEFT JOIN subjects ON subjects.id = caller WHERE month = ",
         );
         select.push_bind(filter.month.to_string());
         if let Some(server) = filter.server {
@@ -105,6 +115,7 @@ fn read(row: &SqliteRow) -> sqlx::Result<UsageRow> {
         server: server_in(row)?,
         caller: row.try_get("caller")?,
         key: row.try_get("name")?,
+        subject: row.try_get("subject")?,
         method: row.try_get("method")?,
         tool: Some(row.try_get::<String, _>("tool")?).filter(|tool| !tool.is_empty()),
         calls: row.try_get("calls")?,

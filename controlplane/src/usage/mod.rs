@@ -124,7 +124,7 @@ impl ControlPlane {
             return Ok(());
         }
         let numbers = batches.iter().map(|(id, number)| (id.as_str(), *number));
-        let stored = self.store.add_usage(&usage.tallies, numbers).await;
+        let stored = self.store.add_usage(&usage, numbers).await;
         let accounts = &mut *lock(&self.accounts);
         stored.inspect_err(|_| accounts.unstored.add(usage))?;
         accounts.stored.extend(batches);
