@@ -34,7 +34,10 @@ impl Admin {
             None => DataDir::find_admin(&common.data_dir()?)?,
         };
         // The token goes to the gateway alone: through no proxy, and after no redirect.
-        let options = network::direct(&|name| std::env::var(name).ok());
+        let options = match access.url.starts_with("http://") {
+            true => network::plain(),
+            false => network::direct(&|name| std::env::var(name).ok()),
+        };
         Ok(Self {
             access,
             agent: options.timeout_global(Some(TIMEOUT)).build().into(),

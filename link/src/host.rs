@@ -1,10 +1,12 @@
 //! The control plane's side: admit data planes, and carry each one's messages.
 
 use std::collections::HashMap;
+use std::fs::{self, Permissions};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::{fs, io};
 
 use tokio::io::{BufReader, Interest};
 use tokio::net::unix::pipe;
@@ -43,7 +45,8 @@ impl Host {
     pub fn listen_in(self: &Arc<Self>, folder: &Path) -> io::Result<()> {
         let (_folder, path) = crate::socket_in(folder)?;
         let _ = fs::remove_file(&path);
-        let (listener, host) = (UnixListener::bind(path)?, Arc::clone(self));
+        let (listener, host) = (UnixListener::bind(&path)?, Arc::clone(self));
+        fs::set_permissions(path, Permissions::from_mode(0o600))?;
         let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
         tokio::spawn(async move {
             while let Ok(turn) = Arc::clone(&strangers).acquire_owned().await {

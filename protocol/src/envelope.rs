@@ -9,7 +9,7 @@ use std::ops::Range;
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use crate::{Method, meta};
+use crate::{Method, meta, trace};
 
 /// A value that the gateway reads or rewrites.
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +39,8 @@ pub(crate) enum Field {
     ClientInfo,
     LogLevel,
     SubscriptionId,
+    TraceParent,
+    TraceState,
     /// In `result._meta` too.
     RelatedTask,
     // In `result`.
@@ -61,10 +63,19 @@ pub(crate) enum Field {
 const MAX_UNKNOWN_KEYS: usize = 1024;
 const FIELDS: usize = Field::ResultMeta as usize + 1;
 
+#[derive(Clone, Copy, Debug)]
+struct Spans([(u32, u32); FIELDS]);
+
+impl Default for Spans {
+    fn default() -> Self {
+        Self([(0, 0); FIELDS])
+    }
+}
+
 /// Where each field lies in a message's bytes. An absent field has an empty span.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Envelope {
-    spans: [(u32, u32); FIELDS],
+    spans: Spans,
     pub is_version_2: bool,
     pub method: Option<Method>,
     /// A `null` counts as absent, since some servers write one beside the other.
@@ -86,7 +97,7 @@ impl Envelope {
     }
 
     pub fn span(&self, field: Field) -> Option<Range<usize>> {
-        let (start, end) = self.spans[field as usize];
+        let (start, end) = self.spans.0[field as usize];
         (end > 0).then_some(start as usize..end as usize)
     }
 
@@ -98,7 +109,7 @@ impl Envelope {
     #[expect(clippy::cast_possible_truncation, reason = "`text` is shorter than 4 GiB")]
     fn note(&mut self, field: Field, text: &str, value: &str) {
         let start = value.as_ptr().addr() - text.as_ptr().addr();
-        self.spans[field as usize] = (start as u32, (start + value.len()) as u32);
+        self.spans.0[field as usize] = (start as u32, (start + value.len()) as u32);
     }
 }
 
@@ -173,8 +184,8 @@ static META: Shape = Shape {
         (meta::LOG_LEVEL, Member::Note(Field::LogLevel)),
         (meta::SUBSCRIPTION_ID, Member::Note(Field::SubscriptionId)),
         (meta::RELATED_TASK, Member::Note(Field::RelatedTask)),
-        ("traceparent", Member::Skip),
-        ("tracestate", Member::Skip),
+        (trace::PARENT, Member::Note(Field::TraceParent)),
+        (trace::STATE, Member::Note(Field::TraceState)),
     ],
 };
 

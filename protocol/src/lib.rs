@@ -29,6 +29,7 @@ mod splice;
 pub mod sse;
 pub mod task;
 pub mod tool;
+pub mod trace;
 
 pub use capabilities::ClientCapabilities;
 pub use error::{Code, RpcError};

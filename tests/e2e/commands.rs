@@ -45,8 +45,7 @@ fn on_a_terminal_the_first_start_shows_a_working_configuration_for_the_demo_and_
     let demo = &pasted["mcpServers"]["demo"];
     let address = demo["url"].as_str().unwrap().split('/').nth(2).unwrap().to_owned();
     let key = demo["headers"]["Authorization"].as_str().unwrap().replace("Bearer ", "");
-    let session = Session { address, path: "/demo/mcp".into(), key, id: None, stateless: None }
-        .initialize(json!({}));
+    let session = Session::new(&address, "/demo/mcp", &key).initialize(json!({}));
     assert_eq!(
         session.call("echo", json!({ "text": "hi" })).reply()["result"]["content"][0]["text"],
         "hi"

@@ -242,7 +242,7 @@ fn a_source_entry_is_built_once_and_again_when_it_changes() {
 
     gateway.json(&["deploy", "--name", "fake"]);
     assert_eq!(version(&gateway.operator()), "2");
-    assert_has(gateway.try_deploy(folder.path(), &[]).unwrap_err(), "configuration file");
+    assert_has(gateway.try_deploy(folder.path(), &[]).unwrap_err(), "in the configuration");
     assert_has(gateway.run(&["remove", "fake"]).unwrap_err(), "configuration file");
 }
 

@@ -13,11 +13,15 @@ use crate::source::{FetchError, Lookup, first_set};
 
 /// A client that uses no proxy, follows no redirect, and takes any status for an answer.
 pub fn direct(environment: Lookup) -> ConfigBuilder<AgentScope> {
+    plain().tls_config(tls(environment))
+}
+
+/// The same for http alone, which saves reading the host's certificates.
+pub fn plain() -> ConfigBuilder<AgentScope> {
     Agent::config_builder()
         .http_status_as_error(false)
         .max_redirects(0)
         .proxy(None)
-        .tls_config(tls(environment))
         .user_agent(concat!("toolquay/", env!("CARGO_PKG_VERSION")))
 }
 

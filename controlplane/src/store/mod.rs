@@ -123,12 +123,14 @@ mod tests {
 
     #[tokio::test]
     async fn a_store_from_a_newer_version_is_refused_untouched() {
-        let file = tempfile::NamedTempFile::new().unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let file = tempfile::NamedTempFile::new_in(&folder).unwrap();
         let store = Store::open(file.path(), &Secret::generate()).await.unwrap();
         let future =
             "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
                       VALUES (9999, 'future', TRUE, x'00', 0)";
         sqlx::query(future).execute(&store.pool).await.unwrap();
+        store.pool.close().await;
         let before = std::fs::read(file.path()).unwrap();
 
         let error = Store::open(file.path(), &Secret::generate()).await.err().unwrap();

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use toolquay_protocol::{Era, Kind, Message, Method, Revision, mirror};
+use toolquay_protocol::{Era, Kind, Message, Method, Revision, mirror, trace};
 use toolquay_stdio_adapter::Reach;
 
 use super::errands::Errand;
@@ -169,6 +169,11 @@ impl Link {
             for param in mux.params_of(number?) {
                 write_header(&mut rest, &["mcp-param-", &param.name], &param.value);
             }
+        }
+        for name in [trace::PARENT, trace::STATE] {
+            trace::field(message, name)
+                .into_iter()
+                .for_each(|own| write_header(&mut rest, &[name], &own));
         }
         rest.extend_from_slice(
             b"accept: application/json, text/event-stream\r\ncontent-type: application/json\r\n",

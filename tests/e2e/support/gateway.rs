@@ -14,6 +14,8 @@ use tempfile::TempDir;
 
 use super::{Connection, Session, eventually, fake};
 
+const BINARY: &str = env!("CARGO_BIN_EXE_toolquay");
+
 /// What the kernel is made to refuse, by a seccomp filter like a container's.
 #[derive(Clone, Copy)]
 pub enum Refuse {
@@ -27,6 +29,11 @@ pub struct Setup {
     pub args: Vec<&'static str>,
     pub env: Vec<(&'static str, &'static str)>,
     pub refuse: Vec<Refuse>,
+    /// It runs `controlplane` in place of `up`, and keeps its admin port through restarts.
+    pub is_split: bool,
+    pub admin_address: Option<String>,
+    /// A process in whose mount namespace it runs, and the folder there that holds its data.
+    pub disk: Option<(u32, PathBuf)>,
 }
 
 pub struct Gateway {
@@ -42,9 +49,18 @@ pub struct Gateway {
 
 /// The binary, with `home` as its account's home folder.
 pub fn toolquay(home: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_toolquay"));
+    at_home(Command::new(BINARY), home)
+}
+
+fn at_home(mut command: Command, home: &Path) -> Command {
     command.env("HOME", home).stdin(Stdio::null());
-    for name in ["XDG_DATA_HOME", "TOOLQUAY_DATA_DIR", "TOOLQUAY_KEY", "TOOLQUAY_ADMIN_TOKEN"] {
+    for name in [
+        "XDG_DATA_HOME",
+        "TOOLQUAY_DATA_DIR",
+        "TOOLQUAY_KEY",
+        "TOOLQUAY_ADMIN_TOKEN",
+        "OTEL_EXPORTER_OTLP_ENDPOINT",
+    ] {
         command.env_remove(name);
     }
     command
@@ -63,13 +79,20 @@ impl Setup {
         self.start_in(tempfile::tempdir().unwrap(), servers)
     }
 
-    pub fn start_in(self, home: TempDir, servers: Value) -> Gateway {
+    pub fn start_in(mut self, home: TempDir, servers: Value) -> Gateway {
         fs::write(home.path().join("mcp.json"), json!({ "mcpServers": servers }).to_string())
             .unwrap();
         let (child, welcome) = self.up(home.path());
-        let key =
-            fs::read_to_string(welcome["key_file"].as_str().unwrap()).unwrap().trim().to_owned();
+        let admin_address = welcome["admin_url"].as_str().unwrap().replace("http://", "");
+        self.admin_address = self.is_split.then_some(admin_address);
+        let key_file = self.seen_from_here(welcome["key_file"].as_str().unwrap().as_ref());
+        let key = fs::read_to_string(key_file).unwrap().trim().to_owned();
         Gateway { child, home, address: address_in(&welcome), welcome, key, setup: self }
+    }
+
+    fn seen_from_here(&self, path: &Path) -> PathBuf {
+        let root = self.disk.as_ref().map(|(pid, _)| format!("/proc/{pid}/root"));
+        format!("{}{}", root.unwrap_or_default(), path.display()).into()
     }
 
     pub fn adapt(self, command: &[&str]) -> Gateway {
@@ -82,17 +105,25 @@ impl Setup {
 
     fn up(&self, home: &Path) -> (Child, Value) {
         let mut command = toolquay(home);
+        if let Some((pid, folder)) = &self.disk {
+            command = at_home(Command::new("nsenter"), home);
+            command.args(["-U", "-m", "--preserve-credentials", "-t", &pid.to_string(), BINARY]);
+            command.arg("--data-dir").arg(folder.join("data"));
+        }
         // Connections go to the workers in turn, so calls take both the local and the crossing path.
-        command
-            .args(["up", "--workers", "2", "--admin-listen", "127.0.0.1:0", "--config"])
-            .arg(home.join("mcp.json"));
+        command.args(if self.is_split { &["controlplane"][..] } else { &["up", "--workers", "2"] });
+        // No other test's socket takes a port on the second address while this one is free.
+        let first = if self.is_split { "127.0.0.2:0" } else { "127.0.0.1:0" };
+        command.args(["--admin-listen", self.admin_address.as_deref().unwrap_or(first)]);
+        command.arg("--config").arg(home.join("mcp.json"));
         self.spawn(command.args(&self.args), home, &[])
     }
 
     #[expect(unsafe_code)]
     fn spawn(&self, command: &mut Command, home: &Path, trailing: &[&str]) -> (Child, Value) {
         command
-            .args(["--json", "--listen", "127.0.0.1:0", "--"])
+            .args(if self.is_split { &[][..] } else { &["--listen", "127.0.0.1:0"] })
+            .args(["--json", "--"])
             .args(trailing)
             .envs(self.env.iter().copied());
         if !self.refuse.is_empty() {
@@ -104,15 +135,20 @@ impl Setup {
                 })
             };
         }
-        let stderr = home.join("stderr");
-        let mut child =
-            command.stdout(Stdio::piped()).stderr(File::create(&stderr).unwrap()).spawn().unwrap();
-        let mut line = String::new();
-        BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-        let welcome = serde_json::from_str(&line)
-            .unwrap_or_else(|_| panic!("{}", fs::read_to_string(stderr).unwrap()));
-        (child, welcome)
+        launch(command, home)
     }
+}
+
+/// Returns once it has printed its welcome.
+pub(super) fn launch(command: &mut Command, home: &Path) -> (Child, Value) {
+    let stderr = home.join("stderr");
+    let mut child =
+        command.stdout(Stdio::piped()).stderr(File::create(&stderr).unwrap()).spawn().unwrap();
+    let mut line = String::new();
+    BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    let welcome = serde_json::from_str(&line)
+        .unwrap_or_else(|_| panic!("{}", fs::read_to_string(stderr).unwrap()));
+    (child, welcome)
 }
 
 fn refusal_filter(refused: &[Refuse]) -> BpfProgram {
@@ -132,7 +168,7 @@ fn refusal_filter(refused: &[Refuse]) -> BpfProgram {
     filter.unwrap().try_into().unwrap()
 }
 
-fn address_in(welcome: &Value) -> String {
+pub(super) fn address_in(welcome: &Value) -> String {
     welcome["url"].as_str().unwrap().split('/').nth(2).unwrap().to_owned()
 }
 
@@ -151,7 +187,9 @@ impl Gateway {
     }
 
     pub fn data_dir(&self) -> PathBuf {
-        self.home.path().join(".local/share/toolquay")
+        let usual = || self.home.path().join(".local/share/toolquay");
+        let on_disk = self.setup.disk.as_ref().map(|(_, folder)| folder.join("data"));
+        self.setup.seen_from_here(&on_disk.unwrap_or_else(usual))
     }
 
     pub fn pid(&self) -> Pid {
@@ -239,13 +277,7 @@ impl Gateway {
     /// A client that has not shaken hands.
     pub fn client(&self, server: &str, key: &str) -> Session {
         let path = if server.is_empty() { "/mcp".to_owned() } else { format!("/{server}/mcp") };
-        Session {
-            address: self.address.clone(),
-            path,
-            key: key.to_owned(),
-            id: None,
-            stateless: None,
-        }
+        Session::new(&self.address, &path, key)
     }
 
     #[track_caller]

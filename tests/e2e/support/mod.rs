@@ -1,5 +1,7 @@
+mod admin;
 mod gateway;
 mod http;
+mod planes;
 mod remote;
 mod session;
 mod source;
@@ -10,8 +12,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+pub use self::admin::Api;
 pub use self::gateway::{Gateway, Refuse, Setup, toolquay};
 pub use self::http::{Connection, Response};
+pub use self::planes::DataPlane;
 pub use self::remote::{Fixture, Remote};
 pub use self::session::{Session, call_body};
 pub use self::source::Folder;

@@ -12,6 +12,8 @@ pub struct Session {
     pub id: Option<String>,
     /// What it declares with each request, if it speaks 2026-07-28.
     pub stateless: Option<Value>,
+    /// More lines for each request.
+    pub headers: String,
 }
 
 pub fn call_body(tool: &str, arguments: Value) -> String {
@@ -27,6 +29,12 @@ fn request_body(method: &str, params: Value) -> String {
 }
 
 impl Session {
+    /// One that has not shaken hands.
+    pub fn new(address: &str, path: &str, key: &str) -> Self {
+        let [address, path, key] = [address, path, key].map(String::from);
+        Self { address, path, key, id: None, stateless: None, headers: String::new() }
+    }
+
     pub fn hello(&self, capabilities: Value) -> Response {
         self.request(
             "initialize",
@@ -57,10 +65,10 @@ impl Session {
 
     /// A request's line and headers, less its framing and the empty line.
     pub fn head(&self, verb: &str) -> String {
-        let Self { address, path, key, id, .. } = self;
+        let Self { address, path, key, id, headers, .. } = self;
         let session = id.as_ref().map(|id| format!("Mcp-Session-Id: {id}\r\n")).unwrap_or_default();
         format!(
-            "{verb} {path} HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {key}\r\n{session}\
+            "{verb} {path} HTTP/1.1\r\nHost: {address}\r\nAuthorization: Bearer {key}\r\n{session}{headers}\
              Content-Type: application/json\r\nAccept: application/json, text/event-stream\r\n"
         )
     }

@@ -6,11 +6,12 @@ mod mock;
 mod tokens;
 
 use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::Value;
-use tempfile::NamedTempFile;
+use tempfile::TempDir;
 use toolquay_config::Secret;
 use url::{Url, form_urlencoded};
 
@@ -60,7 +61,8 @@ impl Gateway for FakeGateway {
 
 struct Rig {
     server: AuthorizationServer<FakeGateway>,
-    file: NamedTempFile,
+    file: PathBuf,
+    _folder: TempDir,
     now: SystemTime,
     /// The client that is acting, and the key that its person gives.
     client: String,
@@ -70,18 +72,20 @@ struct Rig {
 impl Rig {
     async fn new() -> Self {
         // In memory, where the store's syncs cost nothing.
-        let file = NamedTempFile::new_in("/dev/shm").or_else(|_| NamedTempFile::new()).unwrap();
+        let _folder = TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap();
+        let file = _folder.path().join("store");
+        std::fs::write(&file, "").unwrap();
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
         let now = SystemTime::UNIX_EPOCH + Duration::from_secs(now);
         let server = Self::start(&file, Options::default()).await;
-        let mut rig = Self { server, file, now, client: String::new(), key: None };
+        let mut rig = Self { server, file, _folder, now, client: String::new(), key: None };
         rig.client = rig.new_client(json!({ "redirect_uris": [CALLBACK] })).await;
         rig.use_key("ada", |_| {}).await;
         rig
     }
 
-    async fn start(file: &NamedTempFile, options: Options) -> AuthorizationServer<FakeGateway> {
-        let open = async || Store::open(file.path(), &Secret::generate()).await.unwrap();
+    async fn start(file: &Path, options: Options) -> AuthorizationServer<FakeGateway> {
+        let open = async || Store::open(file, &Secret::generate()).await.unwrap();
         let gateway =
             FakeGateway { store: open().await, revoked: Mutex::default(), is_down: false.into() };
         AuthorizationServer::new(&open().await, Seal::new(&[7; 16]), gateway, options)

@@ -26,7 +26,8 @@ async fn a_consent_yields_tokens_for_that_key_and_server() {
     assert_eq!(scopes::spell(&token.scopes), "tools:call:add");
     assert_eq!(rig.opened(&rig.connect(&[("scope", "openid")]).await).scopes, scopes::usual());
 
-    let stored = String::from_utf8_lossy(&std::fs::read(&rig.file).unwrap()).into_owned();
+    let file = |end| std::fs::read(format!("{}{end}", rig.file.display())).unwrap();
+    let stored = String::from_utf8_lossy(&[file(""), file("-wal")].concat()).into_owned();
     let refresh = tokens.text("refresh_token");
     assert!(stored.contains(&ticket::digest(&refresh)));
     assert!(!stored.contains(&refresh) && !stored.contains(&code));
