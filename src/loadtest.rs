@@ -39,6 +39,11 @@ enum Command {
         /// Speak 2026-07-28, with no handshake or session
         #[arg(long)]
         stateless: bool,
+        /// Speak HTTP/2: by ALPN to an https URL, and by prior knowledge to an http one
+        #[arg(long)]
+        http2: bool,
+        #[command(flatten)]
+        sharing: Sharing,
         #[command(flatten)]
         shape: Shape,
     },
@@ -55,6 +60,8 @@ enum Command {
         /// How many streams of events to open, to measure the memory of each
         #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = within(1, 16_000))]
         idle_streams: usize,
+        #[command(flatten)]
+        sharing: Sharing,
         #[command(flatten)]
         shape: Shape,
     },
@@ -83,11 +90,20 @@ struct Shape {
     request_bytes: usize,
 }
 
-const SCENARIOS: [(&str, Scenario); 4] = [
+#[derive(clap::Args)]
+struct Sharing {
+    /// In HTTP/2, how many of the --connections are streams of one socket
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = within(1, 100))]
+    streams: usize,
+}
+
+const SCENARIOS: [(&str, Scenario); 6] = [
     ("stdio", Scenario::Stdio),
     ("modern", Scenario::Modern),
     ("remote", Scenario::Remote),
     ("list", Scenario::List),
+    ("tls", Scenario::Tls),
+    ("http2", Scenario::Http2),
 ];
 
 fn scenario() -> impl TypedValueParser<Value = Scenario> {
@@ -113,13 +129,15 @@ fn duration(text: &str) -> Result<Duration> {
 pub async fn run(args: Args, common: &Common) -> Result<()> {
     crate::serving::raise_descriptor_limit();
     match args.command {
-        Command::Run { url, key, tool, arguments, stateless, shape } => {
+        Command::Run { url, key, tool, arguments, stateless, http2, sharing, shape } => {
             let arguments = arguments.unwrap_or_default().into();
             let workload = tool.map_or(Workload::Echo(shape.request_bytes), |name| {
                 Workload::Tool { name, arguments }
             });
             let era = if stateless { Era::Modern } else { Era::Legacy };
-            let mut load = Load::connect(&Target::new(url, key, era), shape.connections).await?;
+            let http2_streams = http2.then_some(sharing.streams);
+            let target = Target { http2_streams, ..Target::new(url, key, era) };
+            let mut load = Load::connect(&target, shape.connections).await?;
             let outcome = load.run(&workload, shape.duration).await?;
             load.close().await;
             show(common.json, &outcome, describe_run)
@@ -129,6 +147,7 @@ pub async fn run(args: Args, common: &Common) -> Result<()> {
             rounds,
             scenarios,
             idle_streams,
+            sharing: Sharing { streams: http2_streams },
             shape: Shape { connections, duration, request_bytes },
         } => {
             // Debian keeps it off an ordinary account's PATH.
@@ -136,7 +155,8 @@ pub async fn run(args: Args, common: &Common) -> Result<()> {
             let (toolquay, nginx) =
                 (std::env::current_exe()?, nginx.or(packaged).unwrap_or_else(|| "nginx".into()));
             let plan = Plan { toolquay: &toolquay, connections, request_bytes, rounds, duration };
-            let rivalry = Rivalry { nginx: &nginx, scenarios: &scenarios, idle_streams };
+            let rivalry =
+                Rivalry { nginx: &nginx, scenarios: &scenarios, idle_streams, http2_streams };
             show(
                 common.json,
                 &compare::run(&plan, &rivalry, report_round).await?,

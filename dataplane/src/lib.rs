@@ -5,6 +5,7 @@
 //! stream and its calls in flight (`home`). They are often the same, and then nothing is queued.
 
 mod buffers;
+mod channel;
 pub mod cores;
 mod front;
 mod home;

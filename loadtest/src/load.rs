@@ -2,16 +2,18 @@
 
 use std::cell::RefCell;
 use std::io::Write;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::{join_all, try_join_all};
 use hdrhistogram::Histogram;
+use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use toolquay_protocol::{ClientCapabilities, Era, Id, Message, mirror, stateless_meta};
 
-use crate::connection::{Connection, excerpt};
+use crate::connection::{Connection, Dialer, excerpt};
 
 /// How long a handshake may take, and the last calls after a run's end.
 const GRACE: Duration = Duration::from_secs(60);
@@ -28,11 +30,15 @@ pub struct Target {
     pub era: Era,
     /// In place of the URL's path, once the handshake is over.
     pub later_path: Option<String>,
+    /// Speaks HTTP/2, with so many callers on each socket.
+    pub http2_streams: Option<usize>,
+    /// A contender's, which is trusted in place of the system's.
+    pub certificate: Option<CertificateDer<'static>>,
 }
 
 impl Target {
     pub fn new(url: String, key: Option<String>, era: Era) -> Self {
-        Self { url, key, era, later_path: None }
+        Self { url, key, era, later_path: None, http2_streams: None, certificate: None }
     }
 }
 
@@ -73,12 +79,15 @@ struct Tally {
 impl Load {
     pub async fn connect(target: &Target, connections: usize) -> Result<Self> {
         let mut load = Self { connections: Vec::new(), era: target.era, last_id: FIRST_ID };
-        while load.connections.len() < connections {
-            let count = OPENING_AT_ONCE.min(connections - load.connections.len());
-            let opening = try_join_all((0..count).map(|_| Connection::open(target)));
-            load.connections.extend(
-                tokio::time::timeout(GRACE, opening).await.context("the handshake timed out")??,
-            );
+        let dialer = Rc::new(Dialer::new(target)?);
+        let each = target.http2_streams.unwrap_or(1).max(1);
+        let sockets: Vec<_> =
+            (0..connections).step_by(each).map(|at| each.min(connections - at)).collect();
+        for some in sockets.chunks(OPENING_AT_ONCE) {
+            let opening = some.iter().map(|callers| Connection::open(target, &dialer, *callers));
+            let opened = tokio::time::timeout(GRACE, try_join_all(opening)).await;
+            load.connections
+                .extend(opened.context("the handshake timed out")??.into_iter().flatten());
         }
         Ok(load)
     }

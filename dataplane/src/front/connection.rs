@@ -1,9 +1,10 @@
-//! One HTTP/1.1 connection: a request, its response, then the next.
+//! One connection. In HTTP/1.1 that is a request, its response, then the next.
 //!
 //! The next request is not begun while a response is due, so a client can have little more than
 //! one request's worth of memory here, and pipelined responses are in order.
 
 use std::borrow::Cow;
+use std::convert::Infallible;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Instant;
@@ -11,52 +12,44 @@ use std::time::Instant;
 use super::admission::Admitted;
 use super::body::Body;
 use super::exchange::Exchange;
+use super::http2;
+use super::intake::Intake;
 use super::judge::{Judge, Request};
+use super::opening::{self, Version};
 use super::outbox::Awaiting;
 use super::slots::Slot;
+use super::verdict::Peer;
 use super::wire::{Stop, Wire};
-use crate::buffers::{self, LARGE_BYTES};
-use crate::http::{Framing, Manner, Refusal, Status};
+use crate::buffers::LARGE_BYTES;
+use crate::channel::Channel;
+use crate::http::{Framing, Manner};
 use crate::runtime::{self, Stream, StreamKind};
 use crate::worker::Worker;
 
-/// How many client timeouts a connection may sit between requests. By default that is longer
-/// than any common client or proxy keeps one, so that they close first.
-const IDLE_TIMEOUTS: u32 = 6;
-
 pub fn serve(worker: &Rc<Worker>, socket: OwnedFd) {
+    let Some(peer) = Peer::of(&socket, worker) else { return };
     let worker = Rc::clone(worker);
     runtime::spawn(async move {
         let Ok(stream) = Stream::new(socket, StreamKind::Socket) else { return };
-        let mut wire = Wire::new(Slot::open(worker).await, stream);
-        let stop = if wire.slot.take_seat() {
-            serve_requests(&mut wire).await
-        } else {
-            Refusal::new(
-                Status::Unavailable,
-                "the gateway has too many connections; see --max-connections",
-            )
-            .into()
-        };
-        if let Stop::Refused(refusal) = stop {
+        let mut wire = Wire::new(Slot::open(worker).await, Channel::new(stream));
+        if let Err(Stop::Refused(refusal)) = serve_requests(&mut wire, peer).await {
             wire.slot.outbox.state.borrow_mut().begin(Manner::default());
             wire.slot.outbox.state.borrow_mut().refuse(&refusal, None);
             Box::pin(hang_up(&mut wire)).await;
         }
+        wire.channel.close();
     });
 }
 
-async fn serve_requests(wire: &mut Wire) -> Stop {
-    let mut idle_until = wire.deadline();
-    let idle_timeout = wire.slot.worker.options.limits.client_timeout * IDLE_TIMEOUTS;
-    let mut judge = Judge::default();
+async fn serve_requests(wire: &mut Wire, peer: Peer) -> Result<Infallible, Stop> {
+    if Box::pin(opening::open(wire)).await? == Version::Two {
+        Box::pin(http2::serve(wire, peer)).await?;
+        return Err(Stop::Closed);
+    }
+    let (mut judge, mut idle_until) = (Judge::new(peer), wire.slot.deadline());
     loop {
-        if let Err(stop) = serve_request(wire, &mut judge, idle_until).await {
-            return stop;
-        }
-        let now = wire.slot.worker.now();
-        wire.slot.outbox.free_since.set(now);
-        idle_until = now + idle_timeout;
+        serve_request(wire, &mut judge, idle_until).await?;
+        idle_until = wire.slot.outbox.rest(&wire.slot.worker);
     }
 }
 
@@ -105,7 +98,7 @@ async fn serve_request(
 }
 
 async fn read_rest_of_head(wire: &mut Wire, judge: &mut Judge) -> Result<Request, Stop> {
-    let deadline = wire.deadline();
+    let deadline = wire.slot.deadline();
     loop {
         // Empty lines may come before a request, and old clients leave one after a body.
         wire.consume(wire.input.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count());
@@ -137,13 +130,9 @@ async fn send_streamed_body(
         wire.slot.outbox.state.borrow_mut().response.ask_for_body();
         wire.flush().await?;
     }
-    let mut lease = wire.slot.worker.budget.lease();
-    let body = wire.read_body(framing, &mut lease).await?;
-    let worker = &wire.slot.worker;
-    wire.slot.outbox.awaiting.set(Awaiting::Server(worker.now()));
-    let depth = worker.options.limits.json_depth;
-    let body = buffers::process(body, move |body| Body::parse(Cow::Owned(body), depth)).await;
-    Ok(Exchange::begin(&wire.slot, &admitted, || body))
+    let mut intake = Intake::new(&wire.slot);
+    let body = wire.read_body(framing, &mut intake).await?;
+    Ok(intake.begin(&wire.slot, &admitted, body).await)
 }
 
 async fn hang_up(wire: &mut Wire) {

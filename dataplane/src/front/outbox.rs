@@ -11,8 +11,12 @@ use std::time::{Duration, Instant};
 use toolquay_stdio_adapter::Lease;
 
 use super::rendering::State;
+use crate::worker::Worker;
 
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(15);
+/// How many client timeouts a connection may sit between requests. By default that is longer
+/// than any common client or proxy keeps one, so that they close first.
+const IDLE_TIMEOUTS: u32 = 6;
 
 /// What a connection is waiting for.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,6 +29,8 @@ pub enum Awaiting {
     Transfer(Instant),
     /// Events. The time is when it began to wait.
     Server(Instant),
+    /// The end of its HTTP/2 streams, each of which has an outbox of its own.
+    Streams,
     /// Events for a client inside the process, which need not hold up a shutdown.
     Inner,
 }
@@ -90,8 +96,18 @@ impl Outbox {
         .await;
     }
 
+    /// Notes that the connection has no request under way, and says until when it may stay so.
+    pub fn rest(&self, worker: &Worker) -> Instant {
+        self.free_since.set(worker.now());
+        worker.now() + worker.options.limits.client_timeout * IDLE_TIMEOUTS
+    }
+
     pub fn cut(&self) {
         self.cut.set(true);
+        self.wake();
+    }
+
+    pub fn wake(&self) {
         self.task.wake_by_ref();
     }
 

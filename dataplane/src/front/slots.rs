@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use slab::Slab;
 use toolquay_protocol::Splice;
@@ -10,9 +10,12 @@ use toolquay_stdio_adapter::Event;
 
 use super::outbox::{Awaiting, Cut, Outbox, Presence};
 use super::rendering::State;
-use crate::http::Refusal;
+use crate::http::{Refusal, Status};
 use crate::mail::Address;
 use crate::worker::Worker;
+
+/// A client must average this many bytes a second in a body or a reply.
+const MIN_RATE: u32 = 8 << 10;
 
 #[derive(Default)]
 pub struct Slots {
@@ -57,7 +60,7 @@ impl Slots {
         let candidates = seated.filter(|Entry { outbox, .. }| match outbox.awaiting.get() {
             Awaiting::Request(_) | Awaiting::Head(_) => true,
             Awaiting::Server(_) => matches!(outbox.presence.get(), Presence::HungUp(_)),
-            Awaiting::Transfer(_) | Awaiting::Inner => false,
+            Awaiting::Transfer(_) | Awaiting::Streams | Awaiting::Inner => false,
         });
         let Some(entry) = candidates.min_by_key(|entry| entry.outbox.free_since.get()) else {
             return false;
@@ -73,6 +76,11 @@ impl Slots {
         for (_, Entry { outbox, .. }) in self.entries.borrow().iter() {
             match outbox.awaiting.get() {
                 Awaiting::Request(_) | Awaiting::Inner => outbox.cut(),
+                Awaiting::Streams => {
+                    // It has to tell its client to open no more.
+                    outbox.wake();
+                    rest += 1;
+                }
                 _ => rest += 1,
             }
         }
@@ -95,18 +103,36 @@ impl Slot {
         Self { worker, outbox, index }
     }
 
-    /// Returns false if the worker has all the connections that it may, and none can give way.
-    pub fn take_seat(&self) -> bool {
+    /// Fails if the worker has all the connections that it may, and none can give way.
+    pub fn take_seat(&self) -> Result<(), Refusal> {
         let slots = &self.worker.slots;
         let has_room =
             slots.seated.get() < self.worker.options.limits.connections || slots.evict_one();
         slots.entries.borrow_mut()[self.index].is_seated = has_room;
         slots.seated.update(|seated| seated + usize::from(has_room));
-        has_room
+        let text = "the gateway has too many connections; see --max-connections";
+        has_room.then_some(()).ok_or_else(|| Refusal::new(Status::Unavailable, text))
     }
 
-    pub fn is_seated(&self) -> bool {
+    fn is_seated(&self) -> bool {
         self.worker.slots.entries.borrow()[self.index].is_seated
+    }
+
+    /// For a wait on the client that begins now.
+    pub fn deadline(&self) -> Instant {
+        self.worker.now() + self.worker.options.limits.client_timeout
+    }
+
+    /// Each byte earns a little more time, but never more than a whole timeout in hand.
+    pub fn extend(&self, deadline: Instant, bytes: usize) -> Instant {
+        let earned = Duration::from_secs(bytes as u64) / MIN_RATE;
+        self.deadline().min(deadline + earned)
+    }
+
+    /// How long a client that is being sent away may take, if it is worth `limit`. Past the limit
+    /// on connections there is no room to wait long.
+    pub fn farewell_deadline(&self, limit: Duration) -> Instant {
+        self.worker.now() + if self.is_seated() { limit } else { Duration::ZERO }
     }
 
     /// The address for the current request's events.

@@ -4,20 +4,16 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{Either, select};
-use toolquay_stdio_adapter::Lease;
 
+use super::intake::Intake;
 use super::outbox::{Awaiting, Cut, Presence};
 use super::slots::Slot;
 use crate::buffers::SMALL_BYTES;
-use crate::http::{Chunked, Framing, Refusal, Status};
-use crate::runtime::Stream;
+use crate::channel::Channel;
+use crate::http::{Chunked, Framing, Refusal};
 
-/// The least room offered to a read. Most requests fit.
-const MIN_READ_BYTES: usize = 1024;
 /// What an idle connection keeps of each buffer.
 const KEPT_BYTES: usize = 16 << 10;
-/// A client must average this many bytes a second in a body or a reply.
-const MIN_RATE: u32 = 8 << 10;
 /// How long a refused client's bytes are read and dropped, so that it gets to see the refusal.
 const LINGER: Duration = Duration::from_secs(5);
 
@@ -41,39 +37,29 @@ impl From<Cut> for Stop {
 
 pub struct Wire {
     pub slot: Slot,
+    pub channel: Channel,
     /// Received and not yet used.
     pub input: Vec<u8>,
-    output: Vec<u8>,
-    stream: Stream,
+    pub output: Vec<u8>,
 }
 
 impl Wire {
-    pub fn new(slot: Slot, stream: Stream) -> Self {
-        Self { slot, input: Vec::new(), output: Vec::new(), stream }
-    }
-
-    pub fn deadline(&self) -> Instant {
-        self.slot.worker.now() + self.slot.worker.options.limits.client_timeout
-    }
-
-    /// Each byte earns a little more time, but never more than a whole timeout in hand.
-    fn extend(&self, deadline: Instant, bytes: usize) -> Instant {
-        let earned = Duration::from_secs(bytes as u64) / MIN_RATE;
-        self.deadline().min(deadline + earned)
+    pub fn new(slot: Slot, channel: Channel) -> Self {
+        Self { slot, channel, input: Vec::new(), output: Vec::new() }
     }
 
     /// Appends to `input`, and says how much.
     pub async fn read(&mut self, awaiting: Awaiting) -> Result<usize, Stop> {
-        self.input.reserve(MIN_READ_BYTES);
         let outbox = &self.slot.outbox;
         outbox.awaiting.set(awaiting);
-        match (outbox.unless_cut(self.stream.read(&mut self.input)).await, awaiting) {
+        let read = outbox.unless_cut(self.channel.read(&mut self.input)).await;
+        match (read, awaiting) {
             (Ok(Ok(size @ 1..)), _) => Ok(size),
             (Err(Cut), Awaiting::Head(_) | Awaiting::Transfer(_)) => {
-                Err(Refusal::new(Status::RequestTimeout, "the request arrived too slowly").into())
+                Err(Refusal::too_slow().into())
             }
             (Ok(Ok(0)), Awaiting::Head(_) | Awaiting::Transfer(_)) => {
-                Err(Refusal::bad_request("the request ended early").into())
+                Err(Refusal::ended_early().into())
             }
             _ => Err(Stop::Closed),
         }
@@ -90,11 +76,10 @@ impl Wire {
     pub async fn read_body(
         &mut self,
         framing: Framing,
-        lease: &mut Lease,
+        intake: &mut Intake,
     ) -> Result<Vec<u8>, Stop> {
         let mut chunked = Chunked::new(self.slot.worker.options.limits.request_bytes);
         let mut body = Vec::new();
-        let mut deadline = self.deadline();
         loop {
             match framing {
                 Framing::Length(size) if self.input.len() >= size => {
@@ -115,38 +100,45 @@ impl Wire {
                     self.input.reserve(body.len().min(SMALL_BYTES));
                 }
             }
-            let size = self.read(Awaiting::Transfer(deadline)).await?;
-            deadline = self.extend(deadline, size);
-            if !lease.resize(self.input.len() + body.len()) {
-                return Err(Refusal::out_of_buffers().into());
-            }
+            let size = self.read(intake.awaiting()).await?;
+            intake.note(&self.slot, size, self.input.len() + body.len())?;
         }
     }
 
     /// Writes all that the outbox holds.
     pub async fn flush(&mut self) -> Result<(), Cut> {
-        let mut deadline = self.deadline();
         loop {
             self.slot.outbox.state.borrow_mut().take(&mut self.output);
             if self.output.is_empty() {
                 return Ok(());
             }
-            let mut written = self.stream.send_now(&self.output);
-            while written < self.output.len() {
-                let outbox = &self.slot.outbox;
-                outbox.awaiting.set(Awaiting::Transfer(deadline));
-                let size = outbox
-                    .unless_cut(self.stream.write(&mut self.output, written))
-                    .await?
-                    .map_err(|_| Cut)?;
-                written += size;
-                deadline = self.extend(deadline, size);
-            }
-            deadline = self.deadline();
-            if self.output.capacity() > KEPT_BYTES {
-                self.output = Vec::new();
-            }
+            self.write().await?;
         }
+    }
+
+    /// Writes all of `output`, and empties it.
+    pub async fn write(&mut self) -> Result<(), Cut> {
+        let written = self.channel.send_now(&self.output);
+        if written < self.output.len() {
+            Box::pin(self.write_from(written)).await?;
+        }
+        self.output.clear();
+        if self.output.capacity() > KEPT_BYTES {
+            self.output = Vec::new();
+        }
+        Ok(())
+    }
+
+    async fn write_from(&mut self, mut written: usize) -> Result<(), Cut> {
+        let (outbox, mut deadline) = (&self.slot.outbox, self.slot.deadline());
+        while written < self.output.len() {
+            outbox.awaiting.set(Awaiting::Transfer(deadline));
+            let writing = self.channel.write(&mut self.output, written);
+            let size = outbox.unless_cut(writing).await?.map_err(|_| Cut)?;
+            written += size;
+            deadline = self.slot.extend(deadline, size);
+        }
+        Ok(())
     }
 
     /// Writes each event as it comes, until the response is complete. If the client hangs up,
@@ -173,12 +165,12 @@ impl Wire {
     async fn watch(&mut self, grace: Option<Duration>) -> Result<(), Cut> {
         let outbox = &self.slot.outbox;
         let is_readable = {
-            let (changed, readable) = (pin!(outbox.changed()), pin!(self.stream.readable()));
+            let (changed, readable) = (pin!(outbox.changed()), pin!(self.channel.readable()));
             matches!(outbox.unless_cut(select(changed, readable)).await?, Either::Right(_))
         };
         if is_readable {
-            self.input.reserve(MIN_READ_BYTES);
-            if outbox.unless_cut(self.stream.read(&mut self.input)).await?.map_err(|_| Cut)? == 0 {
+            let reading = self.channel.read_once(&mut self.input);
+            if !outbox.unless_cut(reading).await?.map_err(|_| Cut)? {
                 outbox.presence.set(Presence::HungUp(grace.map(|grace| Instant::now() + grace)));
             }
         }
@@ -187,11 +179,12 @@ impl Wire {
 
     /// Closing with bytes unread would reset the connection and discard the response.
     pub async fn linger(&mut self) {
-        self.stream.finish_writing().await;
+        let (outbox, deadline) = (&self.slot.outbox, self.slot.farewell_deadline(LINGER));
+        outbox.awaiting.set(Awaiting::Transfer(deadline));
+        if outbox.unless_cut(self.channel.finish_writing()).await.is_err() {
+            return;
+        }
         self.input = Vec::with_capacity(KEPT_BYTES);
-        // Past the limit on connections there is no room to wait long.
-        let deadline =
-            self.slot.worker.now() + if self.slot.is_seated() { LINGER } else { Duration::ZERO };
         while self.read(Awaiting::Request(deadline)).await.is_ok() {
             self.input.clear();
         }

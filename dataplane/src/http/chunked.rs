@@ -73,8 +73,10 @@ impl Chunked {
                 match digits.and_then(|digits| usize::from_str_radix(digits, 16).ok()) {
                     None => return Err(malformed("a chunk's size is not a hexadecimal number")),
                     Some(0) => (Expecting::Trailer, extra),
-                    Some(size) if size <= self.limit - received => (Expecting::Data(size), extra),
-                    Some(_) => return Err(Refusal::body_too_large(self.limit)),
+                    Some(size) => {
+                        Refusal::unless_body_fits(received.saturating_add(size), self.limit)?;
+                        (Expecting::Data(size), extra)
+                    }
                 }
             }
             (Expecting::EndOfData, []) => (Expecting::Size, line),

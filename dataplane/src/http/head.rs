@@ -1,11 +1,13 @@
 //! A request's line and headers. Whatever a proxy in front could read differently is refused.
 
+use std::fmt;
 use std::mem::MaybeUninit;
 
-use super::{Manner, Refusal, Status};
+use hyper::http::request::Parts;
+
+use super::{Headers, Manner, Refusal, Status};
 
 const MAX_HEADERS: usize = 128;
-const PARAM: &str = "mcp-param-";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
@@ -20,38 +22,13 @@ pub enum Verb {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framing {
     Length(usize),
+    /// Its length shows only at its end.
     Chunked,
-}
-
-/// The headers that the gateway reads. No other reaches anything.
-#[derive(Debug, Default)]
-pub struct Headers<'a> {
-    pub host: Option<&'a [u8]>,
-    pub origin: Option<&'a [u8]>,
-    pub authorization: Option<&'a [u8]>,
-    pub api_key: Option<&'a [u8]>,
-    pub session: Option<&'a [u8]>,
-    pub revision: Option<&'a [u8]>,
-    pub method: Option<&'a [u8]>,
-    pub name: Option<&'a [u8]>,
-    /// Each `Mcp-Param-*`, by the rest of its name.
-    pub params: Vec<(&'a str, &'a [u8])>,
-    /// The headers that a browser asks leave to send.
-    pub preflight: Option<&'a [u8]>,
-    pub content_type: Option<&'a [u8]>,
-    pub content_encoding: Option<&'a [u8]>,
-    pub content_length: Option<&'a [u8]>,
-    transfer_encoding: Option<&'a [u8]>,
-    expect: Option<&'a [u8]>,
-    /// `None` without an `Accept` header.
-    accepts_events: Option<bool>,
-    close: bool,
-    keep_alive: bool,
 }
 
 #[derive(Debug)]
 pub struct Head<'a> {
-    /// How many bytes it took up.
+    /// How many bytes of HTTP/1.1 it took up.
     pub size: usize,
     pub verb: Verb,
     /// Without the query.
@@ -63,12 +40,22 @@ pub struct Head<'a> {
     pub expects_continue: bool,
 }
 
+impl Verb {
+    fn of(method: &str) -> Self {
+        match method {
+            "POST" => Self::Post,
+            "GET" => Self::Get,
+            "HEAD" => Self::Head,
+            "DELETE" => Self::Delete,
+            "OPTIONS" => Self::Options,
+            _ => Self::Other,
+        }
+    }
+}
+
 impl<'a> Head<'a> {
     /// `None` if more bytes are needed.
     pub fn parse(bytes: &'a [u8], limit: usize) -> Result<Option<Self>, Refusal> {
-        let too_large = |what| {
-            Refusal::new(Status::HeadersTooLarge, format!("the request has more than {what}"))
-        };
         let mut slots = [MaybeUninit::uninit(); MAX_HEADERS];
         let mut request = httparse::Request::new(&mut []);
         let size = match request
@@ -77,10 +64,10 @@ impl<'a> Head<'a> {
             Ok(httparse::Status::Complete(size)) => size,
             Ok(httparse::Status::Partial) if bytes.len() < limit => return Ok(None),
             Ok(httparse::Status::Partial) => {
-                return Err(too_large(format!("{limit} bytes of headers")));
+                return Err(too_large(format_args!("{limit} bytes of headers")));
             }
             Err(httparse::Error::TooManyHeaders) => {
-                return Err(too_large(format!("{MAX_HEADERS} headers")));
+                return Err(too_large(format_args!("{MAX_HEADERS} headers")));
             }
             Err(error) => {
                 return Err(Refusal::bad_request(format!("malformed HTTP/1.1 request: {error}")));
@@ -90,14 +77,7 @@ impl<'a> Head<'a> {
         for header in request.headers.iter() {
             headers.note(header.name, header.value)?;
         }
-        let verb = match request.method {
-            Some("POST") => Verb::Post,
-            Some("GET") => Verb::Get,
-            Some("HEAD") => Verb::Head,
-            Some("DELETE") => Verb::Delete,
-            Some("OPTIONS") => Verb::Options,
-            _ => Verb::Other,
-        };
+        let verb = Verb::of(request.method.unwrap_or_default());
         let target = request.path.unwrap_or_default();
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let is_1_1 = request.version == Some(1);
@@ -117,102 +97,45 @@ impl<'a> Head<'a> {
             headers,
         }))
     }
-}
 
-impl<'a> Headers<'a> {
-    pub fn accepts_events(&self) -> bool {
-        self.accepts_events.unwrap_or(true)
-    }
-
-    fn note(&mut self, name: &'a str, value: &'a [u8]) -> Result<(), Refusal> {
-        let is = |known: &str| name.eq_ignore_ascii_case(known);
-        let slot = match name.len() {
-            4 if is("host") => &mut self.host,
-            6 if is("origin") => &mut self.origin,
-            6 if is("expect") => &mut self.expect,
-            8 if is("mcp-name") => &mut self.name,
-            9 if is("x-api-key") => &mut self.api_key,
-            10 if is("mcp-method") => &mut self.method,
-            12 if is("content-type") => &mut self.content_type,
-            13 if is("authorization") => &mut self.authorization,
-            14 if is("content-length") => &mut self.content_length,
-            14 if is("mcp-session-id") => &mut self.session,
-            16 if is("content-encoding") => &mut self.content_encoding,
-            17 if is("transfer-encoding") => &mut self.transfer_encoding,
-            20 if is("mcp-protocol-version") => &mut self.revision,
-            30 if is("access-control-request-headers") => &mut self.preflight,
-            6 if is("accept") => {
-                let events = lists(value, &["text/event-stream", "*/*", "text/*"]);
-                self.accepts_events = self.accepts_events.max(Some(events));
-                return Ok(());
-            }
-            10 if is("connection") => {
-                self.close |= lists(value, &["close"]);
-                self.keep_alive |= lists(value, &["keep-alive"]);
-                return Ok(());
-            }
-            _ => {
-                let param = name.split_at_checked(PARAM.len());
-                let param = param.filter(|(start, _)| start.eq_ignore_ascii_case(PARAM));
-                self.params.extend(param.map(|(_, rest)| (rest, value)));
-                return Ok(());
-            }
-        };
-        match slot.replace(value) {
-            None => Ok(()),
-            Some(_) => Err(Refusal::bad_request(format!("the request has two {name} headers"))),
+    /// That of an HTTP/2 request, which hyper has parsed.
+    pub fn of(request: &'a Parts, has_body: bool) -> Result<Self, Refusal> {
+        if request.headers.len() > MAX_HEADERS {
+            return Err(too_large(format_args!("{MAX_HEADERS} headers")));
         }
-    }
-
-    fn framing(&self, is_1_1: bool) -> Result<Framing, Refusal> {
-        match (self.content_length, self.transfer_encoding) {
-            (None, None) => Ok(Framing::Length(0)),
-            (Some(digits), None) => decimal(digits)
-                .map(Framing::Length)
-                .ok_or_else(|| Refusal::bad_request("Content-Length is not a valid number")),
-            (None, Some(coding)) if is_1_1 && coding.eq_ignore_ascii_case(b"chunked") => {
-                Ok(Framing::Chunked)
-            }
-            (None, Some(_)) => {
-                Err(Refusal::bad_request("Transfer-Encoding can only be `chunked`, in HTTP/1.1"))
-            }
-            (Some(_), Some(_)) => Err(Refusal::bad_request(
-                "the request has both Content-Length and Transfer-Encoding",
-            )),
+        let mut headers = Headers::default();
+        for (name, value) in &request.headers {
+            headers.note(name.as_str(), value.as_bytes())?;
         }
-    }
-
-    fn expects_continue(&self) -> Result<bool, Refusal> {
-        match self.expect {
-            None => Ok(false),
-            Some(value) if value.eq_ignore_ascii_case(b"100-continue") => Ok(true),
-            Some(_) => {
-                Err(Refusal::new(Status::ExpectationFailed, "Expect can only be `100-continue`"))
-            }
+        if let Some(authority) = request.uri.authority().map(|own| own.as_str().as_bytes())
+            && headers.host.replace(authority).is_some_and(|host| host != authority)
+        {
+            return Err(Refusal::bad_request("the Host header differs from :authority"));
         }
+        let is_unsized = has_body && headers.content_length.is_none();
+        Ok(Self {
+            size: 0,
+            verb: Verb::of(request.method.as_str()),
+            path: request.uri.path(),
+            query: request.uri.query().unwrap_or_default(),
+            framing: if is_unsized { Framing::Chunked } else { headers.framing(false)? },
+            manner: Manner::of_http2(request),
+            expects_continue: headers.expects_continue()?,
+            headers,
+        })
     }
 }
 
-/// Whether a comma-separated header has one of `wanted`, with or without parameters.
-pub(super) fn lists(value: &[u8], wanted: &[&str]) -> bool {
-    let mut items = value.rsplit(|byte| matches!(byte, b',' | b';')).map(<[u8]>::trim_ascii);
-    items.any(|item| wanted.iter().any(|wanted| item.eq_ignore_ascii_case(wanted.as_bytes())))
-}
-
-/// Unlike `str::parse`, this takes no sign.
-pub fn decimal(digits: &[u8]) -> Option<usize> {
-    let push = |sum: usize, digit: &u8| {
-        sum.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)? as usize)
-    };
-    digits.iter().try_fold(0, push).filter(|_| !digits.is_empty())
+fn too_large(what: fmt::Arguments) -> Refusal {
+    Refusal::new(Status::HeadersTooLarge, format!("the request has more than {what}"))
 }
 
 fn path_of<'a>(target: &'a str, host: Option<&[u8]>) -> Result<&'a str, Refusal> {
     if target.starts_with('/') {
         return Ok(target);
     }
-    let absolute =
-        target.strip_prefix("http://").and_then(|rest| Some(rest.split_at(rest.find('/')?)));
+    let absolute = target.strip_prefix("http://").or_else(|| target.strip_prefix("https://"));
+    let absolute = absolute.and_then(|rest| Some(rest.split_at(rest.find('/')?)));
     match absolute {
         Some((authority, path)) if Some(authority.as_bytes()) == host => Ok(path),
         _ => Err(Refusal::bad_request(

@@ -1,11 +1,13 @@
-//! HTTP/1.1 as pure functions.
+//! HTTP as pure functions. HTTP/1.1 is parsed and framed here, and HTTP/2 by hyper.
 
 mod chunked;
 mod head;
+mod headers;
 #[cfg(test)]
 mod properties;
 mod reply;
 mod response;
+mod status;
 
 use std::time::Duration;
 
@@ -13,10 +15,15 @@ use serde_json::json;
 use toolquay_protocol::{Code, RpcError};
 
 pub use self::chunked::Chunked;
-use self::head::lists;
-pub use self::head::{Framing, Head, Headers, Verb, decimal};
+pub use self::head::{Framing, Head, Verb};
+use self::headers::lists;
+pub use self::headers::{Headers, decimal};
 pub use self::reply::{Extent, ReplyHead};
-pub use self::response::{Manner, Response, Status};
+pub use self::response::{Manner, Response};
+pub use self::status::Status;
+
+/// The methods that MCP uses.
+pub const VERBS: &str = "GET, POST, DELETE";
 
 /// A request turned away with an HTTP error, whose body is a JSON-RPC error.
 #[derive(Clone, Debug)]
@@ -42,8 +49,12 @@ impl Refusal {
     }
 
     pub fn of(status: Status, error: RpcError) -> Self {
-        let challenge = || ("www-authenticate", r#"Bearer realm="toolquay""#.into());
-        Self { status, error, header: (status == Status::Unauthorized).then(challenge) }
+        let header = match status {
+            Status::Unauthorized => Some(("www-authenticate", r#"Bearer realm="toolquay""#.into())),
+            Status::MethodNotAllowed => Some(("allow", VERBS.into())),
+            _ => None,
+        };
+        Self { status, error, header }
     }
 
     #[expect(dead_code)]
@@ -72,10 +83,20 @@ impl Refusal {
         )
     }
 
-    pub fn body_too_large(limit: usize) -> Self {
-        Self::new(
-            Status::ContentTooLarge,
-            format!("the request body is over the limit of {limit} bytes"),
-        )
+    pub fn too_slow() -> Self {
+        Self::new(Status::RequestTimeout, "the request arrived too slowly")
+    }
+
+    pub fn ended_early() -> Self {
+        Self::bad_request("the request ended early")
+    }
+
+    /// `size` is that of the body, or of as much as is known of it.
+    pub fn unless_body_fits(size: usize, limit: usize) -> Result<(), Self> {
+        if size <= limit {
+            return Ok(());
+        }
+        let text = format!("the request body is over the limit of {limit} bytes");
+        Err(Self::new(Status::ContentTooLarge, text))
     }
 }

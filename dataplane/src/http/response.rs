@@ -3,64 +3,31 @@
 use std::io::Write;
 use std::rc::Rc;
 
+use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderName, HeaderValue, TRANSFER_ENCODING};
+use hyper::http::request::Parts;
+use hyper::{HeaderMap, Method, StatusCode};
 use toolquay_protocol::{Id, Splice, render, sse};
 
-use super::Refusal;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
-    Ok,
-    Accepted,
-    BadRequest,
-    Unauthorized,
-    Forbidden,
-    NotFound,
-    MethodNotAllowed,
-    NotAcceptable,
-    RequestTimeout,
-    ContentTooLarge,
-    UnsupportedMediaType,
-    ExpectationFailed,
-    TooManyRequests,
-    HeadersTooLarge,
-    Unavailable,
-}
-
-impl Status {
-    /// The status line, and any header that the status calls for.
-    fn opening(self) -> &'static [u8] {
-        match self {
-            Self::Ok => b"HTTP/1.1 200 OK\r\n",
-            Self::Accepted => b"HTTP/1.1 202 Accepted\r\n",
-            Self::BadRequest => b"HTTP/1.1 400 Bad Request\r\n",
-            Self::Unauthorized => b"HTTP/1.1 401 Unauthorized\r\n",
-            Self::Forbidden => b"HTTP/1.1 403 Forbidden\r\n",
-            Self::NotFound => b"HTTP/1.1 404 Not Found\r\n",
-            Self::MethodNotAllowed => {
-                b"HTTP/1.1 405 Method Not Allowed\r\nallow: GET, POST, DELETE\r\n"
-            }
-            Self::NotAcceptable => b"HTTP/1.1 406 Not Acceptable\r\n",
-            Self::RequestTimeout => b"HTTP/1.1 408 Request Timeout\r\n",
-            Self::ContentTooLarge => b"HTTP/1.1 413 Content Too Large\r\n",
-            Self::UnsupportedMediaType => b"HTTP/1.1 415 Unsupported Media Type\r\n",
-            Self::ExpectationFailed => b"HTTP/1.1 417 Expectation Failed\r\n",
-            Self::TooManyRequests => b"HTTP/1.1 429 Too Many Requests\r\n",
-            Self::HeadersTooLarge => b"HTTP/1.1 431 Request Header Fields Too Large\r\n",
-            Self::Unavailable => b"HTTP/1.1 503 Service Unavailable\r\n",
-        }
-    }
-}
+use super::{Refusal, Status};
 
 /// How a request wants its response framed. The default suits one that could not be read.
 #[derive(Clone, Debug, Default)]
 pub struct Manner {
     pub is_1_1: bool,
+    /// The head is then kept apart, and the body is not framed.
+    pub is_2: bool,
     pub keep_alive: bool,
     pub headers_only: bool,
     /// The web origin that may read the response.
     pub origin: Option<Rc<str>>,
     /// For a client inside the process: each message on a line, and nothing of HTTP.
     pub is_lines: bool,
+}
+
+impl Manner {
+    pub fn of_http2(request: &Parts) -> Self {
+        Self { is_2: true, headers_only: request.method == Method::HEAD, ..Self::default() }
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -75,18 +42,18 @@ enum Stage {
 pub struct Response {
     /// Rendered and not yet taken.
     pub bytes: Vec<u8>,
+    /// In HTTP/2, what goes before them.
+    pub head: Option<Box<hyper::Response<()>>>,
     pub manner: Manner,
     /// Sent as `Mcp-Session-Id`.
     pub session: Option<String>,
-    /// That of a refusal.
-    header: Option<(&'static str, Box<str>)>,
     stage: Stage,
 }
 
 impl Response {
     pub fn begin(&mut self, manner: Manner) {
         self.manner = manner;
-        (self.session, self.header) = (None, None);
+        self.session = None;
         self.stage = Stage::Unstarted;
     }
 
@@ -104,42 +71,53 @@ impl Response {
 
     pub fn accept(&mut self) {
         if !self.manner.is_lines {
-            self.head(Status::Accepted, b"content-length: 0\r\n\r\n");
+            self.open_head(Status::Accepted.code());
+            self.end_with(&Splice::whole(b""));
         }
         self.stage = Stage::Done;
     }
 
-    /// Answers a browser that asks whether it may send `headers`.
-    pub fn allow_preflight(&mut self, headers: &[u8]) {
-        self.head(Status::Ok, b"content-length: 0\r\naccess-control-max-age: 7200\r\n");
-        self.bytes.extend_from_slice(
-            b"access-control-allow-methods: GET, POST, DELETE\r\naccess-control-allow-headers: ",
-        );
-        self.bytes.extend_from_slice(headers);
-        self.bytes.extend_from_slice(b"\r\n\r\n");
-        self.stage = Stage::Done;
+    /// Renders a whole response of any kind. The headers that frame it are not taken from `headers`.
+    pub fn send(&mut self, status: StatusCode, headers: &HeaderMap, body: &[u8]) {
+        self.open_head(status);
+        for (name, value) in headers {
+            if ![CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING].contains(name) {
+                self.header(name.as_str(), value.as_bytes());
+            }
+        }
+        if matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED) {
+            self.end_head();
+            self.stage = Stage::Done;
+        } else {
+            self.end_with(&Splice::whole(body));
+        }
     }
 
     pub fn refuse(&mut self, refusal: &Refusal, id: Option<&Id>) {
-        self.header.clone_from(&refusal.header);
-        self.finish(refusal.status, &Splice::whole(&render::error(id, &refusal.error)));
+        let header = refusal.header.as_ref().map(|(name, value)| (*name, &**value));
+        self.finish_with(
+            refusal.status,
+            header,
+            &Splice::whole(&render::error(id, &refusal.error)),
+        );
     }
 
     /// Ends the response with `message`: as its whole body, or as the last event of its stream.
     pub fn finish(&mut self, status: Status, message: &Splice) {
+        self.finish_with(status, None, message);
+    }
+
+    fn finish_with(&mut self, status: Status, header: Option<(&str, &str)>, message: &Splice) {
         if self.is_streaming() || self.manner.is_lines {
             self.event(message);
             return self.end_stream();
         }
-        let size = message.size();
-        self.head(status, b"content-type: application/json\r\ncontent-length: ");
-        self.bytes.extend_from_slice(itoa::Buffer::new().format(size).as_bytes());
-        self.bytes.extend_from_slice(b"\r\n\r\n");
-        if !self.manner.headers_only {
-            self.bytes.reserve(size);
-            message.write_to(&mut self.bytes);
+        self.open_head(status.code());
+        if let Some((name, value)) = header {
+            self.header(name, value.as_bytes());
         }
-        self.stage = Stage::Done;
+        self.header("content-type", b"application/json");
+        self.end_with(message);
     }
 
     pub fn event(&mut self, message: &Splice) {
@@ -170,12 +148,14 @@ impl Response {
         } else if !self.is_streaming() {
             // HTTP/1.0 can only end a stream by closing.
             self.manner.keep_alive &= chunked;
-            self.head(Status::Ok, b"content-type: text/event-stream\r\ncache-control: no-cache\r\nx-accel-buffering: no\r\n");
-            self.bytes.extend_from_slice(if chunked {
-                b"transfer-encoding: chunked\r\n\r\n"
-            } else {
-                b"\r\n"
-            });
+            self.open_head(StatusCode::OK);
+            self.header("content-type", b"text/event-stream");
+            self.header("cache-control", b"no-cache");
+            self.header("x-accel-buffering", b"no");
+            if chunked {
+                self.header("transfer-encoding", b"chunked");
+            }
+            self.end_head();
             self.stage = Stage::Streaming;
         }
         if !chunked {
@@ -186,33 +166,70 @@ impl Response {
         self.bytes.extend_from_slice(b"\r\n");
     }
 
-    fn head(&mut self, status: Status, rest: &[u8]) {
-        self.bytes.extend_from_slice(status.opening());
-        match &self.manner {
-            Manner { keep_alive: false, .. } => {
-                self.bytes.extend_from_slice(b"connection: close\r\n")
-            }
-            Manner { is_1_1: false, .. } => {
-                self.bytes.extend_from_slice(b"connection: keep-alive\r\n")
-            }
+    fn open_head(&mut self, status: StatusCode) {
+        if self.manner.is_2 {
+            *self.head.insert(Box::default()).status_mut() = status;
+        } else {
+            self.status_line(status);
+        }
+        if let Some(origin) = self.manner.origin.clone() {
+            self.header("access-control-allow-origin", origin.as_bytes());
+            let exposed = b"mcp-session-id, retry-after, www-authenticate";
+            self.header("access-control-expose-headers", exposed);
+            self.header("vary", b"origin");
+        }
+        if let Some(session) = self.session.take() {
+            self.header("mcp-session-id", session.as_bytes());
+        }
+    }
+
+    fn status_line(&mut self, status: StatusCode) {
+        if status == StatusCode::OK {
+            self.bytes.extend_from_slice(b"HTTP/1.1 200 OK\r\n");
+        } else {
+            let (code, reason) = (status.as_str(), status.canonical_reason().unwrap_or_default());
+            write!(self.bytes, "HTTP/1.1 {code} {reason}\r\n").expect("a Vec takes every write");
+        }
+        match self.manner {
+            Manner { keep_alive: false, .. } => self.header("connection", b"close"),
+            Manner { is_1_1: false, .. } => self.header("connection", b"keep-alive"),
             _ => {}
         }
-        if let Some(origin) = &self.manner.origin {
-            let exposed =
-                "access-control-expose-headers: mcp-session-id, retry-after, www-authenticate";
-            write!(
-                self.bytes,
-                "access-control-allow-origin: {origin}\r\n{exposed}\r\nvary: origin\r\n"
-            )
-            .expect("a Vec takes every write");
+    }
+
+    /// Both parts must be safe to write as they are.
+    #[inline(always)]
+    fn header(&mut self, name: &str, value: &[u8]) {
+        if let Some(head) = &mut self.head {
+            return append(head.headers_mut(), name, value);
         }
-        if let Some(session) = &self.session {
-            self.bytes
-                .extend_from_slice(&[b"mcp-session-id: ", session.as_bytes(), b"\r\n"].concat());
+        self.bytes.extend_from_slice(name.as_bytes());
+        self.bytes.extend_from_slice(b": ");
+        self.bytes.extend_from_slice(value);
+        self.bytes.extend_from_slice(b"\r\n");
+    }
+
+    fn end_head(&mut self) {
+        if !self.manner.is_2 {
+            self.bytes.extend_from_slice(b"\r\n");
         }
-        if let Some((name, value)) = &self.header {
-            write!(self.bytes, "{name}: {value}\r\n").expect("a Vec takes every write");
+    }
+
+    fn end_with(&mut self, body: &Splice) {
+        let size = body.size();
+        self.header("content-length", itoa::Buffer::new().format(size).as_bytes());
+        self.end_head();
+        if !self.manner.headers_only {
+            self.bytes.reserve(size);
+            body.write_to(&mut self.bytes);
         }
-        self.bytes.extend_from_slice(rest);
+        self.stage = Stage::Done;
+    }
+}
+
+#[inline(never)]
+fn append(headers: &mut HeaderMap, name: &str, value: &[u8]) {
+    if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::from_bytes(value)) {
+        headers.append(name, value);
     }
 }

@@ -7,19 +7,21 @@ use std::time::Duration;
 
 use rustls::ClientConfig;
 
-use super::tls::Tls;
+use super::tls;
+use crate::channel::Channel;
 use crate::runtime::{self, Stream};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Each address gets its part of the time, since the first may lead nowhere.
 const MAX_ADDRESSES: u32 = 4;
 const MIN_READ_BYTES: usize = 2048;
+/// A whole record, with its overhead.
+const MIN_TLS_READ_BYTES: usize = 17 << 10;
 /// What an idle connection keeps of each buffer.
 const KEPT_BYTES: usize = 32 << 10;
 
 pub struct Connection {
-    stream: Stream,
-    tls: Option<Box<Tls>>,
+    channel: Channel,
     /// Received and not yet used.
     pub input: Vec<u8>,
     output: Vec<u8>,
@@ -39,29 +41,20 @@ impl Connection {
                 break;
             }
         }
-        let mut stream = connected?;
-        let tls = match tls {
-            Some((config, host)) => {
-                let shaken =
-                    runtime::within(CONNECT_TIMEOUT, Tls::handshake(config, host, &mut stream))
-                        .await
-                        .flatten();
-                Some(Box::new(
-                    shaken.map_err(|error| io::Error::other(format!("TLS failed: {error}")))?,
-                ))
-            }
-            None => None,
-        };
-        Ok(Self { stream, tls, input: Vec::new(), output: Vec::new() })
+        let (mut channel, mut input) = (Channel::new(connected?), Vec::new());
+        if let Some((config, host)) = tls {
+            let shaking =
+                async { channel.handshake(tls::session(config, host)?, &mut input).await };
+            let shaken = runtime::within(CONNECT_TIMEOUT, shaking).await.flatten();
+            shaken.map_err(|error| io::Error::other(format!("TLS failed: {error}")))?;
+        }
+        Ok(Self { channel, input, output: Vec::new() })
     }
 
     pub async fn write(&mut self, parts: &[&[u8]]) -> io::Result<()> {
         self.output.clear();
         parts.iter().for_each(|part| self.output.extend_from_slice(part));
-        let written = match &mut self.tls {
-            Some(tls) => Box::pin(tls.write_all(&mut self.stream, &self.output)).await,
-            None => self.stream.write_all(&mut self.output).await,
-        };
+        let written = self.channel.write_all(&mut self.output).await;
         if self.output.capacity() > KEPT_BYTES {
             self.output = Vec::new();
         }
@@ -70,13 +63,8 @@ impl Connection {
 
     /// Appends to `input`. Returns false at the end of the stream.
     pub async fn read(&mut self) -> io::Result<bool> {
-        match &mut self.tls {
-            Some(tls) => Box::pin(tls.read(&mut self.stream, &mut self.input)).await,
-            None => {
-                self.input.reserve(MIN_READ_BYTES);
-                Ok(self.stream.read(&mut self.input).await? > 0)
-            }
-        }
+        self.input.reserve(if self.channel.is_tls() { MIN_TLS_READ_BYTES } else { MIN_READ_BYTES });
+        Ok(self.channel.read(&mut self.input).await? > 0)
     }
 
     /// Readies it for the pool. False if the server has sent more than its response.
@@ -86,6 +74,6 @@ impl Connection {
     }
 
     pub fn is_silent(&self) -> bool {
-        self.stream.is_silent()
+        self.channel.is_silent()
     }
 }

@@ -73,6 +73,11 @@ impl Stream {
         Ok(stream)
     }
 
+    /// A second descriptor for the same socket or pipe.
+    pub fn try_clone(&self) -> io::Result<Self> {
+        Self::new(self.descriptor().try_clone_to_owned()?, self.kind)
+    }
+
     #[expect(unsafe_code)]
     fn descriptor(&self) -> BorrowedFd<'_> {
         // SAFETY: the stream owns the descriptor and keeps it open for as long as it lives.

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,7 +15,8 @@ use tempfile::TempDir;
 use toolquay_dataplane::cores;
 use toolquay_protocol::Era;
 
-use super::Plan;
+use super::certificate::Certificate;
+use super::{Plan, nginx};
 use crate::demo::DEMO_COMMAND;
 use crate::{Target, usage};
 
@@ -25,8 +27,6 @@ const STALL: Duration = Duration::from_secs(60);
 const SERVERS: &str = "servers.json";
 /// With these the demo server's list has 16 KB.
 const EXTRA_TOOLS: &str = "35";
-/// nginx reads no longer word in its configuration.
-const NGINX_WORD_BYTES: usize = 4000;
 
 /// The proxy has one core. The load and the servers behind the proxy share the other.
 #[derive(Clone, Copy)]
@@ -83,11 +83,17 @@ pub(super) struct Contender {
 struct Home {
     program: PathBuf,
     folder: TempDir,
+    /// With one, it speaks TLS.
+    certificate: Option<Rc<Certificate>>,
 }
 
 impl Home {
-    fn new(program: &Path) -> Result<Self> {
-        Ok(Self { program: program.to_owned(), folder: tempfile::tempdir()? })
+    fn new(program: &Path, certificate: Option<&Rc<Certificate>>) -> Result<Self> {
+        Ok(Self {
+            program: program.to_owned(),
+            folder: tempfile::tempdir()?,
+            certificate: certificate.cloned(),
+        })
     }
 
     fn toolquay(&self, args: &[&str]) -> Command {
@@ -107,7 +113,16 @@ impl Home {
 impl Contender {
     /// With its defaults: a key, a scope for each tool, an instance for the caller, confinement.
     pub async fn toolquay(plan: &Plan<'_>, servers: &Value, cores: Cores) -> Result<Self> {
-        let home = Home::new(plan.toolquay)?;
+        Self::toolquay_with(plan, servers, None, cores).await
+    }
+
+    pub async fn toolquay_with(
+        plan: &Plan<'_>,
+        servers: &Value,
+        certificate: Option<&Rc<Certificate>>,
+        cores: Cores,
+    ) -> Result<Self> {
+        let home = Home::new(plan.toolquay, certificate)?;
         fs::write(home.folder.path().join(SERVERS), json!({ "mcpServers": servers }).to_string())?;
         let mut contender = Self::up(home, String::new(), cores)?;
         let scopes = ["echo", "repeat", "extra*"].map(|tool| format!("--scope=tools:call:{tool}"));
@@ -130,6 +145,9 @@ impl Contender {
             ANY_PORT,
         ]);
         up.arg("--config").arg(home.folder.path().join(SERVERS)).stderr(Stdio::null());
+        if let Some(own) = &home.certificate {
+            up.arg("--tls-cert").arg(own.chain_file()).arg("--tls-key").arg(own.key_file());
+        }
         let mut proxy = Running::on_core(&mut up, cores.proxy, cores.load)?;
         let status: Value =
             serde_json::from_str(&proxy.first_line()?).context("the gateway did not start")?;
@@ -170,11 +188,19 @@ impl Contender {
         nginx: &Path,
         upstream: &Upstream,
         list: &str,
+        certificate: Option<&Rc<Certificate>>,
         cores: Cores,
     ) -> Result<Self> {
-        let (home, address) = (Home::new(nginx)?, TcpListener::bind(ANY_PORT)?.local_addr()?);
+        let (home, address) =
+            (Home::new(nginx, certificate)?, TcpListener::bind(ANY_PORT)?.local_addr()?);
         let folder = &home.folder;
-        let configuration = nginx_configuration(address, upstream.address, plan.connections, list);
+        let configuration = nginx::configuration(
+            address,
+            upstream.address,
+            plan.connections,
+            list,
+            home.certificate.as_deref(),
+        );
         fs::write(folder.path().join("nginx.conf"), configuration)?;
         let mut command = Command::new(nginx);
         command.arg("-p").arg(folder.path()).args(["-c", "nginx.conf", "-e", "stderr"]);
@@ -183,7 +209,8 @@ impl Contender {
         for _ in 0..START_POLLS {
             if TcpStream::connect(address).is_ok() {
                 // It gets the same headers as the gateway, and ignores them.
-                let (url, key) = (format!("http://{address}"), "k".repeat(55));
+                let scheme = if certificate.is_some() { "https" } else { "http" };
+                let (url, key) = (format!("{scheme}://{address}"), "k".repeat(55));
                 return Ok(Self {
                     url,
                     key,
@@ -199,7 +226,8 @@ impl Contender {
     }
 
     pub fn target(&self, server: &str, era: Era) -> Target {
-        Target::new(format!("{}/{server}/mcp", self.url), Some(self.key.clone()), era)
+        let target = Target::new(format!("{}/{server}/mcp", self.url), Some(self.key.clone()), era);
+        Target { certificate: self.home.certificate.as_ref().map(|own| own.der.clone()), ..target }
     }
 
     /// All of the proxy's processes, but not the server that it hosts.
@@ -224,41 +252,6 @@ fn text(value: &Value) -> String {
 
 fn is_demo(command_line: &[u8]) -> bool {
     command_line.split(|byte| *byte == 0).nth(1) == Some(DEMO_COMMAND.as_bytes())
-}
-
-fn nginx_configuration(
-    address: SocketAddr,
-    upstream: SocketAddr,
-    connections: usize,
-    list: &str,
-) -> String {
-    let pieces = list.as_bytes().chunks(NGINX_WORD_BYTES).map(String::from_utf8_lossy).enumerate();
-    let (names, constants): (String, String) = pieces
-        .map(|(index, piece)| {
-            (format!("$list{index}"), format!("map '' $list{index} {{ default '{piece}'; }}"))
-        })
-        .unzip();
-    let descriptors = 2 * connections + 1024;
-    // As root, some builds look up a default group that Debian does not have.
-    let user = if rustix::process::geteuid().is_root() { "user root;" } else { "" };
-    format!(
-        "{user} daemon off; master_process off; pid nginx.pid; error_log stderr error;
-        events {{ worker_connections {descriptors}; }}
-        http {{
-            access_log off;
-            keepalive_requests 1000000000;
-            client_max_body_size 16m; client_body_buffer_size 16m; proxy_max_temp_file_size 0;
-            client_body_temp_path body; proxy_temp_path proxy;
-            fastcgi_temp_path fastcgi; uwsgi_temp_path uwsgi; scgi_temp_path scgi;
-            {constants}
-            upstream demo {{ server {upstream}; keepalive {connections}; keepalive_requests 1000000000; }}
-            server {{
-                listen {address} backlog=4096;
-                location = /list {{ default_type application/json; return 200 {names}; }}
-                location / {{ proxy_pass http://demo; proxy_http_version 1.1; proxy_set_header Connection \"\"; }}
-            }}
-        }}"
-    )
 }
 
 /// A child that is stopped when this is dropped.

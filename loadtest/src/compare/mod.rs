@@ -2,10 +2,13 @@
 //!
 //! The load saturates first, so the figure to compare is CPU time, not throughput.
 
+mod certificate;
 mod contender;
 pub mod hosting;
+mod nginx;
 
 use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -13,6 +16,7 @@ use rustix::process::Pid;
 use serde::Serialize;
 use toolquay_protocol::Era;
 
+use self::certificate::Certificate;
 use self::contender::{Contender, Cores, Upstream};
 use crate::{Load, Outcome, Target, Workload, usage};
 
@@ -30,6 +34,10 @@ pub enum Scenario {
     Remote,
     /// A legacy client lists 16 KB of tools, which nginx serves from memory.
     List,
+    /// Like `Stdio`, over TLS.
+    Tls,
+    /// Like `Tls`, in HTTP/2.
+    Http2,
 }
 
 pub struct Plan<'a> {
@@ -47,6 +55,8 @@ pub struct Rivalry<'a> {
     pub nginx: &'a Path,
     pub scenarios: &'a [Scenario],
     pub idle_streams: usize,
+    /// How many callers share each HTTP/2 connection.
+    pub http2_streams: usize,
 }
 
 #[derive(Debug, Serialize)]
@@ -98,40 +108,45 @@ pub async fn run(
     let idle_bytes = usage::resident_bytes(&toolquay.processes())?;
 
     let list = Load::connect(&toolquay.target("long", Era::Legacy), 1).await?.list().await?;
-    let nginx =
-        Contender::nginx(plan, rivalry.nginx, &upstream, str::from_utf8(&list)?, cores).await?;
+    let list_text = str::from_utf8(&list)?;
+    let nginx = Contender::nginx(plan, rivalry.nginx, &upstream, list_text, None, cores).await?;
     let list = Workload::List(list);
     let mut scenarios = Vec::new();
     for &scenario in rivalry.scenarios {
         let (server, era, workload) = match scenario {
-            Scenario::Stdio => ("demo", Era::Legacy, &echo),
+            Scenario::Stdio | Scenario::Tls | Scenario::Http2 => ("demo", Era::Legacy, &echo),
             Scenario::Modern => ("demo", Era::Modern, &echo),
             Scenario::Remote => ("remote", Era::Legacy, &echo),
             Scenario::List => ("long", Era::Legacy, &list),
         };
+        let secure;
+        let [toolquay, nginx] = if matches!(scenario, Scenario::Tls | Scenario::Http2) {
+            secure = start_with_tls(plan, rivalry, &upstream, cores).await?;
+            secure.each_ref()
+        } else {
+            [&toolquay, &nginx]
+        };
         let later_path = (scenario == Scenario::List).then(|| "/list".to_owned());
-        let (ours, theirs) =
-            (toolquay.target(server, era), Target { later_path, ..nginx.target(server, era) });
+        let http2_streams = (scenario == Scenario::Http2).then_some(rivalry.http2_streams);
+        let ours = Target { http2_streams, ..toolquay.target(server, era) };
+        let theirs = Target { http2_streams, later_path, ..nginx.target(server, era) };
+        let play = |contender, target| {
+            turn(
+                contender,
+                Contender::processes,
+                (target, workload),
+                plan.connections,
+                plan.duration,
+            )
+        };
         let mut rounds = Vec::new();
         for _ in 0..plan.rounds {
-            let toolquay = turn(
-                &toolquay,
-                Contender::processes,
-                (&ours, workload),
-                plan.connections,
-                plan.duration,
-            )
-            .await?;
-            let nginx = turn(
-                &nginx,
-                Contender::processes,
-                (&theirs, workload),
-                plan.connections,
-                plan.duration,
-            )
-            .await?;
-            rounds.push(Round { toolquay, nginx });
-            rounds.last().into_iter().for_each(|round| on_round(scenario, round));
+            let round = Round {
+                toolquay: play(toolquay, &ours).await?,
+                nginx: play(nginx, &theirs).await?,
+            };
+            on_round(scenario, &round);
+            rounds.push(round);
         }
         scenarios.push(Match::of(scenario, rounds));
     }
@@ -163,6 +178,20 @@ pub async fn run(
         )
         .await?,
     })
+}
+
+/// Toolquay and nginx, with the same certificate.
+async fn start_with_tls(
+    plan: &Plan<'_>,
+    rivalry: &Rivalry<'_>,
+    upstream: &Upstream,
+    cores: Cores,
+) -> Result<[Contender; 2]> {
+    let (certificate, servers) = (Rc::new(Certificate::new()?), upstream.and_its_likes(plan));
+    Ok([
+        Contender::toolquay_with(plan, &servers, Some(&certificate), cores).await?,
+        Contender::nginx(plan, rivalry.nginx, upstream, "-", Some(&certificate), cores).await?,
+    ])
 }
 
 impl Match {

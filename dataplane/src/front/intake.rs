@@ -1,0 +1,43 @@
+//! A body that comes in pieces: the time and the memory that it may take.
+
+use std::borrow::Cow;
+use std::time::Instant;
+
+use toolquay_stdio_adapter::Lease;
+
+use super::admission::Admitted;
+use super::body::Body;
+use super::exchange::Exchange;
+use super::outbox::Awaiting;
+use super::slots::Slot;
+use crate::buffers;
+use crate::http::Refusal;
+
+pub struct Intake {
+    lease: Lease,
+    deadline: Instant,
+}
+
+impl Intake {
+    pub fn new(slot: &Slot) -> Self {
+        Self { lease: slot.worker.budget.lease(), deadline: slot.deadline() }
+    }
+
+    pub fn awaiting(&self) -> Awaiting {
+        Awaiting::Transfer(self.deadline)
+    }
+
+    /// Notes that `size` more bytes have come, so that `held` are in memory.
+    pub fn note(&mut self, slot: &Slot, size: usize, held: usize) -> Result<(), Refusal> {
+        self.deadline = slot.extend(self.deadline, size);
+        self.lease.resize(held).then_some(()).ok_or_else(Refusal::out_of_buffers)
+    }
+
+    /// Sends the whole body on its way. `None` means that the slot already holds the response.
+    pub async fn begin(self, slot: &Slot, admitted: &Admitted, body: Vec<u8>) -> Option<Exchange> {
+        slot.outbox.awaiting.set(Awaiting::Server(slot.worker.now()));
+        let depth = slot.worker.options.limits.json_depth;
+        let body = buffers::process(body, move |body| Body::parse(Cow::Owned(body), depth)).await;
+        Exchange::begin(slot, admitted, || body)
+    }
+}
