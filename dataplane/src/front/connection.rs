@@ -42,7 +42,7 @@ pub fn serve(worker: &Rc<Worker>, socket: OwnedFd) {
 }
 
 async fn serve_requests(wire: &mut Wire, peer: Peer) -> Result<Infallible, Stop> {
-    if Box::pin(opening::open(wire)).await? == Version::Two {
+    if opening::open(wire).await? == Version::Two {
         Box::pin(http2::serve(wire, peer)).await?;
         return Err(Stop::Closed);
     }
@@ -137,6 +137,6 @@ async fn send_streamed_body(
 
 async fn hang_up(wire: &mut Wire) {
     if wire.flush().await.is_ok() {
-        wire.linger().await;
+        wire.linger(Awaiting::Request).await;
     }
 }

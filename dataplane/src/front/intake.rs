@@ -10,8 +10,9 @@ use super::body::Body;
 use super::exchange::Exchange;
 use super::outbox::Awaiting;
 use super::slots::Slot;
-use crate::buffers;
+use crate::buffers::{self, LARGE_BYTES};
 use crate::http::Refusal;
+use crate::runtime;
 
 pub struct Intake {
     lease: Lease,
@@ -37,7 +38,15 @@ impl Intake {
     pub async fn begin(self, slot: &Slot, admitted: &Admitted, body: Vec<u8>) -> Option<Exchange> {
         slot.outbox.awaiting.set(Awaiting::Server(slot.worker.now()));
         let depth = slot.worker.options.limits.json_depth;
-        let body = buffers::process(body, move |body| Body::parse(Cow::Owned(body), depth)).await;
+        let is_large = body.len() >= LARGE_BYTES;
+        let parse = move |body| Body::parse(Cow::Owned(body), depth);
+        let (body, _lease) = if is_large {
+            // A helper holds on to the body even if its stream is reset, so the lease must last too.
+            let parsing = async move { (buffers::process(body, parse).await, self.lease) };
+            Box::pin(runtime::to_the_end(parsing)).await
+        } else {
+            (parse(body), self.lease)
+        };
         Exchange::begin(slot, admitted, || body)
     }
 }

@@ -29,7 +29,7 @@ pub async fn open(wire: &mut Wire) -> Result<Version, Stop> {
         // Saying why would take a handshake, which is the costliest part of a connection.
         Some(_) if seat.is_err() => return Err(Stop::Closed),
         Some(certificates) => {
-            shake_hands(wire, certificates).await?;
+            Box::pin(shake_hands(wire, certificates)).await?;
             wire.channel.speaks(H2)
         }
         None => {

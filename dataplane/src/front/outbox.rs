@@ -23,7 +23,8 @@ const IDLE_TIMEOUTS: u32 = 6;
 pub enum Awaiting {
     /// The first byte of a request.
     Request(Instant),
-    /// The rest of a head, from a client that has not yet shown a key.
+    /// The rest of a head, or in HTTP/2 a refusal's or a connection's end. No call depends on it,
+    /// so it gives way to other clients, but a shutdown waits for it.
     Head(Instant),
     /// The client, to send a body or to take a reply.
     Transfer(Instant),

@@ -129,10 +129,10 @@ impl Slot {
         self.deadline().min(deadline + earned)
     }
 
-    /// How long a client that is being sent away may take, if it is worth `limit`. Past the limit
-    /// on connections there is no room to wait long.
-    pub fn farewell_deadline(&self, limit: Duration) -> Instant {
-        self.worker.now() + if self.is_seated() { limit } else { Duration::ZERO }
+    /// How much of `limit` a client gets that is being sent away. Past the limit on connections
+    /// there is no room to wait long.
+    pub fn patience(&self, limit: Duration) -> Duration {
+        if self.is_seated() { limit } else { Duration::ZERO }
     }
 
     /// The address for the current request's events.

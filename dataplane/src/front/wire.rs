@@ -52,8 +52,9 @@ impl Wire {
     pub async fn read(&mut self, awaiting: Awaiting) -> Result<usize, Stop> {
         let outbox = &self.slot.outbox;
         outbox.awaiting.set(awaiting);
-        let read = outbox.unless_cut(self.channel.read(&mut self.input)).await;
-        match (read, awaiting) {
+        // Unless it is pinned here, every connection's task has room for it twice.
+        let reading = pin!(self.channel.read(&mut self.input));
+        match (outbox.unless_cut(reading).await, awaiting) {
             (Ok(Ok(size @ 1..)), _) => Ok(size),
             (Err(Cut), Awaiting::Head(_) | Awaiting::Transfer(_)) => {
                 Err(Refusal::too_slow().into())
@@ -169,7 +170,7 @@ impl Wire {
             matches!(outbox.unless_cut(select(changed, readable)).await?, Either::Right(_))
         };
         if is_readable {
-            let reading = self.channel.read_once(&mut self.input);
+            let reading = pin!(self.channel.read_once(&mut self.input));
             if !outbox.unless_cut(reading).await?.map_err(|_| Cut)? {
                 outbox.presence.set(Presence::HungUp(grace.map(|grace| Instant::now() + grace)));
             }
@@ -178,14 +179,15 @@ impl Wire {
     }
 
     /// Closing with bytes unread would reset the connection and discard the response.
-    pub async fn linger(&mut self) {
-        let (outbox, deadline) = (&self.slot.outbox, self.slot.farewell_deadline(LINGER));
+    pub async fn linger(&mut self, awaiting: fn(Instant) -> Awaiting) {
+        let (outbox, deadline) =
+            (&self.slot.outbox, self.slot.worker.now() + self.slot.patience(LINGER));
         outbox.awaiting.set(Awaiting::Transfer(deadline));
         if outbox.unless_cut(self.channel.finish_writing()).await.is_err() {
             return;
         }
         self.input = Vec::with_capacity(KEPT_BYTES);
-        while self.read(Awaiting::Request(deadline)).await.is_ok() {
+        while self.read(awaiting(deadline)).await.is_ok() {
             self.input.clear();
         }
     }

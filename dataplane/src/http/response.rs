@@ -233,3 +233,34 @@ fn append(headers: &mut HeaderMap, name: &str, value: &[u8]) {
         headers.append(name, value);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use hyper::header::LOCATION;
+
+    use super::*;
+
+    fn sent(manner: Manner, status: StatusCode) -> Response {
+        let headers = [(LOCATION, "/next"), (CONTENT_LENGTH, "99")];
+        let headers = headers.map(|(name, value)| (name, HeaderValue::from_static(value)));
+        let mut response = Response::default();
+        response.begin(manner);
+        response.send(status, &headers.into_iter().collect(), b"moved");
+        assert!(response.is_done());
+        response
+    }
+
+    #[test]
+    fn any_response_is_framed_for_its_version() {
+        let one = Manner { is_1_1: true, keep_alive: true, ..Manner::default() };
+        let found = b"HTTP/1.1 302 Found\r\nlocation: /next\r\ncontent-length: 5\r\n\r\nmoved";
+        assert_eq!(sent(one.clone(), StatusCode::FOUND).bytes, found);
+        let empty = b"HTTP/1.1 204 No Content\r\nlocation: /next\r\n\r\n";
+        assert_eq!(sent(one, StatusCode::NO_CONTENT).bytes, empty);
+
+        let two = sent(Manner { is_2: true, ..Manner::default() }, StatusCode::FOUND);
+        let head = two.head.unwrap();
+        assert_eq!((head.status(), &*two.bytes), (StatusCode::FOUND, &b"moved"[..]));
+        assert_eq!([&head.headers()[LOCATION], &head.headers()[CONTENT_LENGTH]], ["/next", "5"]);
+    }
+}

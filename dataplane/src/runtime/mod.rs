@@ -2,7 +2,7 @@
 
 mod stream;
 
-use std::panic::AssertUnwindSafe;
+use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
@@ -87,6 +87,12 @@ impl Runtime {
 /// Runs a task on this worker. A panic ends that task alone.
 pub fn spawn(task: impl Future<Output = ()> + 'static) {
     monoio::spawn(AssertUnwindSafe(task).catch_unwind().map(drop));
+}
+
+/// Awaits `work`, which goes on even if its caller is dropped.
+pub async fn to_the_end<T: 'static>(work: impl Future<Output = T> + 'static) -> T {
+    let outcome = monoio::spawn(AssertUnwindSafe(work).catch_unwind()).await;
+    outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
 /// Lets every task that is ready run first. A monoio task that wakes itself jumps the queue, so

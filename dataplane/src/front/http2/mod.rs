@@ -13,7 +13,6 @@ use std::mem;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
@@ -33,12 +32,11 @@ const CONNECTION_WINDOW_BYTES: u32 = 1 << 20;
 /// before it loses its connection.
 const MAX_EARLY_RESETS: usize = MAX_STREAMS as usize;
 const MAX_ERROR_RESETS: usize = 1024;
-/// How long a client with no stream gets to acknowledge a GOAWAY.
-const FAREWELL: Duration = Duration::from_secs(1);
 
 pub async fn serve(wire: &mut Wire, peer: Peer) -> Result<(), Cut> {
     converse(wire, peer).await?;
-    wire.linger().await;
+    // The client answers data with frames of its own, so even a shutdown waits for it to close.
+    wire.linger(Awaiting::Head).await;
     Ok(())
 }
 
@@ -57,10 +55,13 @@ async fn converse(wire: &mut Wire, peer: Peer) -> Result<(), Cut> {
                 connection.as_mut().graceful_shutdown();
             }
             is_over = advance(&pipe, reading.as_mut(), connection.as_mut(), context);
-            let farewell = || streams.leave_by(|| wire.slot.farewell_deadline(FAREWELL));
             outbox.awaiting.set(match streams.idle_until() {
                 None => Awaiting::Streams,
-                Some(_) if is_closing => Awaiting::Transfer(farewell()),
+                // Its last replies may still be on their way, ahead of the GOAWAY.
+                Some(_) if is_closing => {
+                    let limit = worker.options.limits.client_timeout;
+                    Awaiting::Head(outbox.free_since.get() + wire.slot.patience(limit))
+                }
                 Some(deadline) => Awaiting::Request(deadline),
             });
             if is_over || pipe.has_output() { Poll::Ready(()) } else { Poll::Pending }

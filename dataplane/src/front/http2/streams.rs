@@ -1,6 +1,7 @@
 //! Gives each of a connection's streams a task and a slot, and knows when there is none.
 
 use std::cell::Cell;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -18,7 +19,6 @@ pub struct Streams {
     outbox: Rc<Outbox>,
     open: Cell<usize>,
     idle_until: Cell<Instant>,
-    leave_by: Cell<Option<Instant>>,
     /// hyper starts a stream's task and its service apart, so the slot passes from one to the
     /// other through here, within the task's first poll.
     pub starting: Cell<Option<Rc<Slot>>>,
@@ -33,7 +33,6 @@ impl Streams {
             outbox: Rc::clone(&connection.outbox),
             open: Cell::new(0),
             idle_until: Cell::new(connection.deadline()),
-            leave_by: Cell::new(None),
             starting: Cell::new(None),
             leftovers: Budget::new(SMALL_BYTES, 0),
         })
@@ -42,13 +41,6 @@ impl Streams {
     /// `None` while a stream is open.
     pub fn idle_until(&self) -> Option<Instant> {
         (self.open.get() == 0).then(|| self.idle_until.get())
-    }
-
-    /// The deadline that was first asked for since the last stream ended.
-    pub fn leave_by(&self, deadline: impl FnOnce() -> Instant) -> Instant {
-        let deadline = self.leave_by.get().unwrap_or_else(deadline);
-        self.leave_by.set(Some(deadline));
-        deadline
     }
 }
 
@@ -63,7 +55,7 @@ impl<F: Future + 'static> hyper::rt::Executor<F> for Spawner {
             let slot = Rc::new(Slot::open(Rc::clone(&open.0.worker)).await);
             open.0.starting.set(Some(Rc::clone(&slot)));
             // Dropping it resets the stream, and frees what the client has not taken.
-            let _ = slot.outbox.unless_cut(stream).await;
+            let _ = slot.outbox.unless_cut(pin!(stream)).await;
             drop(open);
         });
     }
@@ -78,7 +70,6 @@ impl Drop for Open {
         streams.open.update(|open| open - 1);
         if streams.open.get() == 0 {
             streams.idle_until.set(streams.outbox.rest(&streams.worker));
-            streams.leave_by.set(None);
             streams.outbox.wake();
         }
     }
