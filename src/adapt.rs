@@ -59,7 +59,7 @@ pub async fn run(args: Args, common: &Common) -> Result<()> {
     let is_made_here = supplied.is_none();
     let secret = supplied.transpose()?.or_else(|| (!args.no_auth).then(Secret::generate));
 
-    let Serving { link, url, driver, key_files, drain_limit, .. } =
+    let Serving { link, url, driver, key_files, drain_limit, traces: _traces, .. } =
         args.serving.start_data_plane(NonZeroUsize::MIN)?;
     // A gateway on the same account may keep its state there.
     let launcher =

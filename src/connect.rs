@@ -56,7 +56,7 @@ pub fn run(mut args: Args) -> Result<()> {
     }
     let limits = Limits { request_bytes: Limits::DEFAULT.message_bytes, ..Limits::DEFAULT };
     let hosts = HostPolicy { domain: String::new(), aliases: Vec::new(), origins: Vec::new() };
-    let options = Options { workers: NonZeroUsize::MIN, hosts, limits, certificates: None };
+    let options = Options::new(NonZeroUsize::MIN, hosts, limits);
     let (control, data) = link::in_process();
     drop(control.reports);
     thread::spawn(move || {

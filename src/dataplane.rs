@@ -43,7 +43,7 @@ pub async fn run(args: Args, common: &Common) -> Result<()> {
     let (destination, token) = find_control_plane(&data, args.controlplane)?;
     let shelf = Shelf::claim(&data, &token)
         .with_context(|| format!("cannot use the data folder {}", data.display()))?;
-    let Serving { link, url, workers, driver, drain_limit, .. } =
+    let Serving { link, url, workers, driver, drain_limit, traces: _traces, .. } =
         args.serving.start_data_plane(args.workers.count()?)?;
     let introduction = Introduction {
         id: shelf.id.clone(),

@@ -16,6 +16,7 @@ mod secrets;
 mod serving;
 mod status;
 mod tls;
+mod traces;
 mod up;
 mod usage;
 

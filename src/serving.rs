@@ -1,6 +1,6 @@
 //! What the commands that serve share: a data plane on a port, and an orderly end.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,15 +8,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
+use ipnet::IpNet;
 use rustix::process::{Resource, Rlimit};
 use rustls::server::ResolvesServerCert;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use toolquay_config::link::{self, ControlEnd};
-use toolquay_config::{HostPolicy, Limits};
+use toolquay_config::{HostPolicy, Limits, Proxies};
 use toolquay_dataplane::{Driver, Options};
 use url::{Position, Url};
 
 use crate::tls;
+use crate::traces::Traces;
 
 /// Servers inherit the limit, and some loop over every descriptor that it allows.
 const MOST_DESCRIPTORS: u64 = 1 << 18;
@@ -33,6 +35,12 @@ pub struct Args {
     /// A web origin whose pages may call the gateway, such as https://app.example.com; repeatable
     #[arg(long = "allow-origin", value_name = "ORIGIN", value_parser = web_origin)]
     origins: Vec<String>,
+    /// An address or range whose forwarding headers are believed; repeatable
+    #[arg(long = "trusted-proxy", value_name = "RANGE", value_parser = address_range)]
+    proxies: Vec<IpNet>,
+    /// The header in which those proxies name the client
+    #[arg(long, value_name = "NAME", default_value = "x-forwarded-for", value_parser = ["x-forwarded-for", "forwarded"])]
+    proxy_header: String,
     /// How long calls in flight get to finish at shutdown
     #[arg(long, value_name = "N", default_value_t = 20)]
     drain_seconds: u32,
@@ -100,6 +108,11 @@ pub fn socket_address(text: &str) -> Result<SocketAddr> {
     numeric.parse().ok().context("expected an IP address and a port, such as 127.0.0.1:8787")
 }
 
+fn address_range(text: &str) -> Result<IpNet> {
+    let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    range.ok().context("expected an address or a range, such as 10.0.0.0/8")
+}
+
 fn host_name(text: &str) -> Result<String> {
     let is_label = |label: &str| {
         !label.is_empty()
@@ -134,6 +147,8 @@ pub struct Serving {
     pub certificates: Option<Arc<dyn ResolvesServerCert>>,
     pub key_files: Vec<PathBuf>,
     pub drain_limit: Duration,
+    /// To be kept until the end.
+    pub traces: Option<Traces>,
 }
 
 impl Serving {
@@ -170,6 +185,7 @@ impl Serving {
             certificates,
             key_files: tls.key_files(),
             drain_limit: Duration::ZERO,
+            traces: None,
         })
     }
 }
@@ -177,7 +193,10 @@ impl Serving {
 fn options(workers: NonZeroUsize, names: &Names, tls: &tls::Args) -> Result<Options> {
     let (domain, aliases) = (names.domain.clone(), names.aliases.clone());
     let hosts = HostPolicy { domain, aliases, origins: Vec::new() };
-    Ok(Options { workers, hosts, limits: Limits::DEFAULT, certificates: tls.certificates()? })
+    Ok(Options {
+        certificates: tls.certificates()?,
+        ..Options::new(workers, hosts, Limits::DEFAULT)
+    })
 }
 
 impl Workers {
@@ -192,6 +211,10 @@ impl Args {
     pub fn start_data_plane(&self, workers: NonZeroUsize) -> Result<Serving> {
         let mut options = options(workers, &self.names, &self.tls)?;
         options.hosts.origins = self.origins.clone();
+        let write_forwarded = self.proxy_header == "forwarded";
+        options.proxies = Proxies { trusted: self.proxies.clone(), write_forwarded };
+        let traces = Traces::start()?;
+        options.tracer = traces.as_ref().map(Traces::tracer);
         let given = &self.limits;
         options.limits = Limits {
             request_bytes: given.max_request_bytes,
@@ -205,7 +228,11 @@ impl Args {
             session_lifetime: Duration::from_secs(given.session_seconds),
         };
         let drain_limit = Duration::from_secs(self.drain_seconds.into());
-        Ok(Serving { drain_limit, ..Serving::start(Some(self.listen), options, &self.tls)? })
+        Ok(Serving {
+            drain_limit,
+            traces,
+            ..Serving::start(Some(self.listen), options, &self.tls)?
+        })
     }
 }
 

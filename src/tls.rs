@@ -53,7 +53,6 @@ impl Args {
     }
 
     /// What hosted servers must not read.
-    #[expect(dead_code)]
     pub fn key_files(&self) -> Vec<PathBuf> {
         self.keys.clone()
     }

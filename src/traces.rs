@@ -1,12 +1,13 @@
 //! Sends spans to an OpenTelemetry collector, as the standard `OTEL_*` variables say.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_http::{Bytes, HttpClient, HttpError, Request, Response};
 use opentelemetry_otlp::{SpanExporter, WithHttpConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
-use std::time::Duration;
 use toolquay_builder::source::network;
 
 const NAME: &str = "toolquay";
@@ -36,8 +37,13 @@ impl Traces {
         let exporter = SpanExporter::builder().with_http().with_http_client(Sender(agent)).build();
         let exporter = exporter.context("cannot send traces")?;
         let is_named = variable("OTEL_SERVICE_NAME").is_some()
-            || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|own| own.contains("service.name="));
-        let resource = if is_named { Resource::builder() } else { Resource::builder().with_service_name(NAME) };
+            || variable("OTEL_RESOURCE_ATTRIBUTES")
+                .is_some_and(|own| own.contains("service.name="));
+        let resource = if is_named {
+            Resource::builder()
+        } else {
+            Resource::builder().with_service_name(NAME)
+        };
         let provider = SdkTracerProvider::builder().with_resource(resource.build());
         Ok(Some(Self(provider.with_batch_exporter(exporter).build())))
     }

@@ -47,6 +47,14 @@ impl HostPolicy {
         }
     }
 
+    /// A proxy may pass on the public URL's host, or a form's post from its page.
+    pub fn with_public_url(mut self, origin: Option<&str>) -> Self {
+        let authority = origin.and_then(|own| own.split_once("://"));
+        self.aliases.extend(authority.map(|(_, own)| split_port(own).0.to_owned()));
+        self.origins.extend(origin.map(String::from));
+        self
+    }
+
     /// The operator's own spelling of `origin`, if it is one that they allow.
     pub fn allowed(&self, origin: &[u8]) -> Option<&str> {
         self.origins.iter().find(|own| own.as_bytes() == origin).map(String::as_str)

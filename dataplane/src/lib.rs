@@ -7,6 +7,7 @@
 mod buffers;
 mod channel;
 pub mod cores;
+mod credentials;
 mod front;
 mod home;
 mod http;

@@ -1,6 +1,7 @@
 //! What workers say to each other.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
@@ -8,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use toolquay_config::Caller;
 use toolquay_config::link::{Answer, InstanceId, Launch};
-use toolquay_config::{Change, Digest, ServerName};
+use toolquay_config::{Change, Digest, Grant, ServerName};
 use toolquay_protocol::ClientCapabilities;
 use toolquay_stdio_adapter::{Client, Event, Recipient};
 
@@ -38,9 +39,18 @@ pub struct Call<'a> {
     /// The rules under which it was authorized.
     pub rules: Digest,
     pub client: Client,
-    pub address: IpAddr,
+    pub provenance: Cow<'a, Provenance>,
     pub recipient: Recipient<Address>,
     pub action: Action<'a>,
+}
+
+#[derive(Clone)]
+pub struct Provenance {
+    pub address: IpAddr,
+    /// The headers that name a trace, if spans are being made.
+    pub trace: Option<Arc<HashMap<String, String>>>,
+    /// That of a token.
+    pub grant: Option<Arc<Grant>>,
 }
 
 pub enum Action<'a> {
@@ -68,7 +78,8 @@ impl Call<'_> {
             Action::EndSession => Action::EndSession,
             Action::Disconnect => Action::Disconnect,
         };
-        Call { server: Cow::Owned(self.server.into_owned()), action, ..self }
+        let provenance = Cow::Owned(self.provenance.into_owned());
+        Call { server: Cow::Owned(self.server.into_owned()), provenance, action, ..self }
     }
 }
 

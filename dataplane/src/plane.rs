@@ -9,10 +9,11 @@ use std::{io, thread};
 
 use futures_util::FutureExt;
 use futures_util::future::abortable;
+use opentelemetry_sdk::trace::SdkTracer;
 use rustix::net::sockopt;
 use rustls::server::ResolvesServerCert;
 use toolquay_config::link::{Chore, DataEnd, InstanceId, Order, Report, Ticket};
-use toolquay_config::{Change, HostPolicy, Limits};
+use toolquay_config::{Change, HostPolicy, Limits, Proxies};
 
 use crate::limits::Quotas;
 use crate::mail::{Inboxes, Mail, WhenAllDone};
@@ -33,6 +34,23 @@ pub struct Options {
     pub limits: Limits,
     /// With these, clients must use TLS.
     pub certificates: Option<Arc<dyn ResolvesServerCert>>,
+    pub proxies: Proxies,
+    /// With one, each request gets a span.
+    pub tracer: Option<SdkTracer>,
+}
+
+impl Options {
+    /// With no TLS, proxies or traces.
+    pub fn new(workers: NonZeroUsize, hosts: HostPolicy, limits: Limits) -> Self {
+        Self {
+            workers,
+            hosts,
+            limits,
+            certificates: None,
+            proxies: Proxies::default(),
+            tracer: None,
+        }
+    }
 }
 
 /// Starts the workers, which serve from the first snapshot until the process ends.
@@ -84,7 +102,17 @@ pub fn start(
 fn crew(options: Options, link: &DataEnd) -> (Crew, Vec<flume::Receiver<Mail>>) {
     let (inboxes, receivers) = Inboxes::new(options.workers.get());
     let (reports, logs) = (link.reports.clone(), link.logs.clone());
-    (Crew { options, inboxes, reports, logs, quotas: Quotas::default() }, receivers)
+    (
+        Crew {
+            options,
+            inboxes,
+            reports,
+            logs,
+            quotas: Quotas::default(),
+            lockouts: Arc::default(),
+        },
+        receivers,
+    )
 }
 
 /// What workers would run on.

@@ -17,7 +17,7 @@ use crate::buffers::SMALL_BYTES;
 use crate::front::{self, Slots};
 use crate::home::Home;
 use crate::http::Refusal;
-use crate::limits::Quotas;
+use crate::limits::{Lockouts, Quotas};
 use crate::mail::{Action, Address, Call, Inboxes, Mail, WhenAllDone};
 use crate::plane::Options;
 use crate::questions::Questions;
@@ -37,6 +37,7 @@ pub struct Crew {
     pub reports: flume::Sender<Report>,
     pub logs: flume::Sender<LogLine>,
     pub quotas: Quotas,
+    pub lockouts: Arc<Lockouts>,
 }
 
 pub struct Worker {
@@ -46,6 +47,7 @@ pub struct Worker {
     pub reports: flume::Sender<Report>,
     pub logs: flume::Sender<LogLine>,
     pub quotas: Quotas,
+    pub lockouts: Arc<Lockouts>,
     pub questions: Questions,
     /// For large requests and unsent replies.
     pub budget: Budget,
@@ -65,21 +67,22 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(index: usize, crew: Crew) -> Rc<Self> {
-        let Crew { options, inboxes, reports, logs, quotas } = crew;
+        let Crew { options, inboxes, reports, logs, quotas, lockouts } = crew;
         Rc::new(Self {
             index,
             budget: Budget::new(options.limits.buffer_bytes, SMALL_BYTES),
             cache_budget: Budget::new(options.limits.cache_bytes, 0),
+            routes: RefCell::new(Rc::new(Routes::new(options.hosts.clone()))),
             options,
             inboxes,
             reports,
             logs,
             quotas,
+            lockouts,
             questions: Questions::default(),
             slots: Slots::default(),
             home: Home::default(),
             complaint: RefCell::default(),
-            routes: RefCell::default(),
             denials: RefCell::default(),
             subjects: RefCell::default(),
             next_tick: Cell::new(Instant::now() + TICK),
@@ -164,7 +167,7 @@ impl Worker {
     }
 
     pub fn apply(&self, change: &Change) {
-        Rc::make_mut(&mut self.routes.borrow_mut()).apply(change, self.inboxes.count());
+        Rc::make_mut(&mut self.routes.borrow_mut()).apply(change, &self.options);
         self.home.reconcile(self, change);
     }
 

@@ -33,8 +33,8 @@ pub(super) async fn run(
     let config = args.config.as_deref();
     let servers = read_servers(config)?;
     let data = DataDir::claim(&common.data_dir()?)?;
-    let serving = start_data_plane()?;
-    let drain_limit = serving.drain_limit;
+    let mut serving = start_data_plane()?;
+    let (drain_limit, _traces) = (serving.drain_limit, serving.traces.take());
     let (plane, first_key) = start(args, serving, &data, servers).await?;
     let status = plane.status().await?;
     welcome::print(&status, first_key, common.json)?;
@@ -88,8 +88,10 @@ async fn start(
 
     let public = args.public_url.as_deref().map(Url::parse).transpose()?;
     // No web page has any business with the admin API.
-    let mut admin_hosts = HostPolicy { origins: Vec::new(), ..hosts.clone() };
-    admin_hosts.aliases.extend(public.as_ref().and_then(Url::host_str).map(String::from));
+    let admin_hosts = HostPolicy {
+        origins: Vec::new(),
+        ..hosts.clone().with_public_url(args.public_url.as_deref())
+    };
     let is_own_url = move |authority: (&str, u16)| {
         address.is_some_and(|address| hosts.is_own(authority, address))
             || public.as_ref().and_then(|own| own.host_str().zip(own.port_or_known_default()))

@@ -11,5 +11,5 @@ pub use memory::{Budget, Lease};
 pub use meter::Meter;
 pub use mux::{
     Client, Event, Failure, ListFilter, Multiplexer, Outputs, Profile, Reach, Recipient, Rework,
-    SessionId, Submission,
+    ScopeSet, SessionId, Submission,
 };

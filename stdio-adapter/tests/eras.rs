@@ -133,7 +133,7 @@ impl World {
         } else {
             SessionId(number.into())
         };
-        Client { session, caller, hello }
+        Client::new(session, caller, hello)
     }
 
     fn send(&mut self, client: Client, call: Option<usize>, mut value: Value) {

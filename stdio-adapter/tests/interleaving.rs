@@ -164,6 +164,7 @@ impl World {
             capabilities: ClientCapabilities(u8::MAX.into()),
         };
         let client = Client {
+            scopes: None,
             session: SessionId(session.into()),
             caller: Caller::Key(KeyId([key; 8])),
             hello,
@@ -369,8 +370,7 @@ fn one_callers_sessions_and_subscriptions_cannot_keep_another_out() {
     let recipient = Recipient { address: 0, streams: false };
     let mut visit = |session, key, request: &Message| {
         now += Duration::from_millis(1);
-        let client =
-            Client { session: SessionId(session), caller: Caller::Key(KeyId([key; 8])), hello };
+        let client = Client::new(SessionId(session), Caller::Key(KeyId([key; 8])), hello);
         mux.join(&client, now, &mut errors).unwrap();
         let submission = Submission { message: request, params: None };
         mux.client_sent(&client, recipient, (submission, None), now, &mut errors);

@@ -60,7 +60,7 @@ impl World {
     /// Returns whether the request was answered with no process.
     fn request(&mut self, method: &str, params: &Value) -> bool {
         let hello = Hello { revision: Revision::LAST_LEGACY, capabilities: Default::default() };
-        let client = Client { session: SessionId(1), caller: Caller::Anonymous, hello };
+        let client = Client::new(SessionId(1), Caller::Anonymous, hello);
         let request = message(json!({ "id": 1, "method": method, "params": params }));
         self.mux.join(&client, self.now, &mut self.host).unwrap();
         if self.mux.is_asleep() && !self.mux.recall(self.stored.clone(), &request) {

@@ -23,7 +23,6 @@ fn malformed_or_ambiguous_http_is_refused_and_the_connection_closed() {
     let chunked = |body: &str| post(&format!("Transfer-Encoding: chunked\r\n\r\n{body}"));
     for (request, status, cause) in [
         ("\x16\x03\x01 hello".to_owned(), 400, "malformed HTTP"),
-        ("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_owned(), 400, "malformed HTTP"),
         (post("Content-Length: 2\r\nContent-Length: 2\r\n\r\n{}"), 400, "two Content-Length"),
         (post("Content-Length: 2\r\nTransfer-Encoding: chunked\r\n\r\n{}"), 400, "both"),
         (post("Content-Length: +2\r\n\r\n{}"), 400, "not a valid number"),

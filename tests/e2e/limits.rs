@@ -86,7 +86,7 @@ fn quotas_count_only_calls_that_were_let_through_and_survive_restarts() {
     let (here, there) = (gateway.session("fake", &key), gateway.session("other", &key));
     here.list("tools/list", "name");
     assert_has(here.call("secret", json!({})).error(200), "lacks the scope");
-    [&here, &there].map(Session::assert_works);
+    [&here, &there].into_iter().for_each(Session::assert_works);
 
     gateway.restart(Signal::TERM);
     let here = gateway.session("fake", &key);
@@ -98,7 +98,7 @@ fn quotas_count_only_calls_that_were_let_through_and_survive_restarts() {
     }
     here.list("tools/list", "name");
     let operator = gateway.operator();
-    [(); 3].map(|()| operator.assert_works());
+    (0..3).for_each(|_| operator.assert_works());
     assert_has(echo(&operator).error(429), "the server's monthly quota of 5 calls");
 
     // Listing usage stores it, which otherwise takes a moment.
@@ -137,13 +137,13 @@ fn five_wrong_guesses_lock_a_key_for_that_address_alone() {
     let (owner, other) = (gateway.caller(&["owner"]), gateway.caller(&["other"]));
     let guesser = from(&owner, "198.51.100.1");
     for _ in 0..2 {
-        [(); 4].map(|()| assert_eq!(echo(&wrong(&guesser)).status, 401));
+        (0..4).for_each(|_| assert_eq!(echo(&wrong(&guesser)).status, 401));
         guesser.assert_works();
     }
     // A connection that was admitted before the lock does not get round it.
     let request = guesser.framed(&call_body("release", json!({})).replace("release", "about"));
     let kept = guesser.raw(&request).response().connection;
-    [(); 5].map(|()| assert_eq!(echo(&wrong(&guesser)).status, 401));
+    (0..5).for_each(|_| assert_eq!(echo(&wrong(&guesser)).status, 401));
     let spoofer = from(&owner, "192.0.2.1, 198.51.100.1");
     for mut locked in
         [echo(&guesser), echo(&wrong(&guesser)), echo(&spoofer), kept.send(request).response()]
@@ -163,7 +163,7 @@ fn an_expired_or_revoked_key_is_no_guess() {
     for key in keys {
         let client = gateway.client("fake", &key);
         eventually("it has lapsed", || client.hello(json!({})).status == 401);
-        [(); 10].map(|()| assert_eq!(client.hello(json!({})).status, 401));
+        (0..10).for_each(|_| assert_eq!(client.hello(json!({})).status, 401));
     }
     gateway.operator().assert_works();
 }

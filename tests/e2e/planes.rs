@@ -78,7 +78,7 @@ fn without_a_control_plane_servers_restart_and_stop_but_none_wakes() {
     let marked = fake(json!({ "args": [peer("fake-server.js"), marker] }));
     let mut gateway = control_plane(json!({ "fake": marked, "asleep": fake(json!({})) }));
     let plane = gateway.local_plane();
-    ["fake", "asleep"].map(|name| gateway.wait_until_idle(name));
+    ["fake", "asleep"].into_iter().for_each(|name| gateway.wait_until_idle(name));
     let (running, asleep) =
         (plane.session("fake", &gateway.key), plane.session("asleep", &gateway.key));
     running.assert_works();
@@ -110,7 +110,7 @@ fn a_data_plane_restarts_from_its_encrypted_snapshot_and_catches_up() {
     plane.restart(Signal::TERM, &mut [&mut far, &mut hosted]);
     assert_has(plane.stderr(), "serving by the stored snapshot");
     assert_eq!(plane.client("far", &revoked).hello(json!({})).status, 401);
-    [(); 2].map(|()| far.assert_works());
+    (0..2).for_each(|_| far.assert_works());
     assert_has(far.call("echo", json!({})).error(429), "quota of 4");
     for shelf in fs::read_dir(plane.data_dir.join("dataplanes")).unwrap() {
         let stored = fs::read(shelf.unwrap().path().join("snapshot")).unwrap();
@@ -145,7 +145,7 @@ fn data_planes_join_up_and_each_serves_any_session() {
         moved.assert_works();
     }
     // The quota is one for all three.
-    [(); 6].map(|()| session.assert_works());
+    (0..6).for_each(|_| session.assert_works());
     gateway.json(&["usage"]);
     gateway.create_key(&["in-force-after-the-sum"]);
     for plane in &planes {

@@ -30,7 +30,7 @@ fn metrics_and_usage_count_each_call_by_its_tool_and_outcome() {
     let mut gateway = Gateway::with_fake(json!({}));
     let (ada, bob) =
         (gateway.caller(&["ada"]), gateway.caller(&["bob", "--scope", "tools:call:echo"]));
-    [&ada, &ada, &bob].map(Session::assert_works);
+    [&ada, &ada, &bob].into_iter().for_each(Session::assert_works);
     ada.call("refuse", json!({ "code": -1 }));
     ada.call("verbatim", json!({ "result": r#"{"content":[],"isError":true}"# }));
     ada.call("a\"b\\c", json!({}));

@@ -28,6 +28,8 @@ struct Instance {
     fleet: Arc<Fleet>,
     id: InstanceKey,
     server: ServerName,
+    /// Whoever asked for a trial says how it went.
+    is_trial: bool,
 }
 
 pub(super) fn start(
@@ -37,7 +39,12 @@ pub(super) fn start(
     caller: Option<Caller>,
 ) {
     let enrolled = fleet.roster().enrol(id, &server, caller);
-    let instance = Instance { fleet: Arc::clone(fleet), id, server };
+    let instance = Instance {
+        fleet: Arc::clone(fleet),
+        id,
+        server,
+        is_trial: caller == Some(Caller::Gateway),
+    };
     match enrolled {
         Ok((enrolment, control)) => drop(tokio::spawn(instance.live(enrolment, control))),
         Err(cause) => instance.tell(Launch::Failed(cause.into())),
@@ -49,7 +56,8 @@ pub(super) fn adopt(fleet: &Arc<Fleet>, id: InstanceKey, berth: &Berth) {
     let Ok((socket, theirs)) = wire::socket_pair() else { return };
     let Some((control, is_masked)) = fleet.roster().adopt(id, berth) else { return };
     fleet.order(id.run, Order::Observe(id.id, Descriptor { socket: Some(theirs) }));
-    let instance = Instance { fleet: Arc::clone(fleet), id, server: berth.server.clone() };
+    let instance =
+        Instance { fleet: Arc::clone(fleet), id, server: berth.server.clone(), is_trial: false };
     let scratch = fleet.launcher.scratch_numbered(berth.scratch);
     tokio::spawn(async move {
         let hear = |notice| match notice {
@@ -211,6 +219,9 @@ impl Instance {
             (state == State::RestartBudgetSpent)
                 .then(|| "the server's restart budget is spent".into()),
         );
+        if !self.is_trial && self.fleet.setting != Setting::Adapter {
+            tracing::warn!(server = %self.server, "an instance {account}");
+        }
         self.log(LogSource::Gateway, account, false);
     }
 

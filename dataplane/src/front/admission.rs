@@ -4,12 +4,14 @@
 use std::rc::Rc;
 
 use toolquay_config::Caller;
-use toolquay_config::{Access, HostPolicy, Key, Site, bearer_token};
+use toolquay_config::{Access, Site};
 use toolquay_protocol::{Era, Revision};
 use toolquay_stdio_adapter::Client;
 
+use super::pass::{Pass, Visit};
 use super::session_token::Seal;
 use super::stateless::Mirrored;
+use super::verdict::Verdict;
 use crate::http::{Head, Refusal, Status, Verb};
 use crate::routes::{self, Routes, Server};
 
@@ -17,8 +19,7 @@ use crate::routes::{self, Routes, Server};
 #[derive(Clone)]
 pub struct Admitted {
     pub server: Rc<Server>,
-    /// `None` at a server that takes no key.
-    pub key: Option<Rc<Key>>,
+    pub pass: Rc<Pass>,
     pub caller: Caller,
     /// Only the body tells whether a fault here matters.
     pub client: Result<Client, SessionFault>,
@@ -49,7 +50,7 @@ pub enum SessionFault {
 
 /// The last segment of a server's URLs.
 #[derive(Clone, Copy, PartialEq)]
-enum Door {
+pub(super) enum Door {
     Mcp,
     Sse,
     Messages,
@@ -75,20 +76,24 @@ impl Admitted {
     }
 }
 
-pub fn admit(head: &Head, hosts: &HostPolicy, routes: &Routes) -> Result<Admitted, Refusal> {
-    let host =
-        head.headers.host.ok_or_else(|| Refusal::bad_request("the Host header is missing"))?;
-    let site = hosts.check(host, head.headers.origin);
-    let site = site.map_err(|cause| Refusal::new(Status::Forbidden, cause.to_string()))?;
-    let (name, prefix, door) = locate(site, head.path, routes)?;
-    let (server, key) = authorize(name, head, routes)?;
-    if let Access::Disabled(cause) = &server.route.access {
-        return Err(Refusal::new(
-            Status::Unavailable,
-            format!("server `{name}` is disabled: {cause}"),
-        ));
+pub fn admit(visit: &Visit) -> Result<Admitted, Box<Verdict>> {
+    let Visit { head, routes, .. } = *visit;
+    let (name, prefix, door) = locate(visit.site, head.path, routes)?;
+    let server = routes.server(name);
+    let endpoint =
+        || if door == Door::Messages { format!("{prefix}/sse") } else { head.path.into() };
+    let pass = visit.pass(server.map(|own| &*own.route), endpoint)?;
+    let server = Rc::clone(server.ok_or_else(|| {
+        Refusal::new(Status::NotFound, format!("there is no server named `{name:.64}`"))
+    })?);
+    if let Some(credential) = &pass.credential {
+        routes::check_reach(credential.key.as_deref(), &server.route)?;
     }
-    let caller = key.as_ref().map_or(Caller::Anonymous, |key| Caller::Key(key.id));
+    if let Access::Disabled(cause) = &server.route.access {
+        let text = format!("server `{name}` is disabled: {cause}");
+        return Err(Refusal::new(Status::Unavailable, text).into());
+    }
+    let caller = pass.credential.as_ref().map_or(Caller::Anonymous, |own| own.caller);
     let seal = Seal { secret: &routes.settings.secret, server: &server.route.name };
     let headers = &head.headers;
     let token = match door {
@@ -114,7 +119,7 @@ pub fn admit(head: &Head, hosts: &HostPolicy, routes: &Routes) -> Result<Admitte
         intent,
         streams: headers.accepts_events(),
         server,
-        key,
+        pass: Rc::new(pass),
         caller,
         client,
         mirrored,
@@ -122,7 +127,7 @@ pub fn admit(head: &Head, hosts: &HostPolicy, routes: &Routes) -> Result<Admitte
 }
 
 /// The server's name, the path up to its last segment, and that segment.
-fn locate<'a>(
+pub(super) fn locate<'a>(
     site: Site<'a>,
     path: &'a str,
     routes: &'a Routes,
@@ -149,33 +154,6 @@ fn locate<'a>(
         };
         Refusal::new(Status::NotFound, format!("no such URL; MCP is served at {served}"))
     })
-}
-
-/// The key is checked first, so that a stranger cannot find out which servers exist.
-fn authorize(
-    name: &str,
-    head: &Head,
-    routes: &Routes,
-) -> Result<(Rc<Server>, Option<Rc<Key>>), Refusal> {
-    let server = routes.server(name);
-    if let Some(server) = server.filter(|server| server.route.is_keyless()) {
-        return Ok((Rc::clone(server), None));
-    }
-    let key = routes.authenticate(credential(head)?)?;
-    let server = server.ok_or_else(|| {
-        Refusal::new(Status::NotFound, format!("there is no server named `{name:.64}`"))
-    })?;
-    routes::check_reach(key, &server.route)?;
-    Ok((Rc::clone(server), Some(Rc::clone(key))))
-}
-
-fn credential<'a>(head: &Head<'a>) -> Result<&'a [u8], Refusal> {
-    match (head.headers.authorization.and_then(bearer_token), head.headers.api_key) {
-        (Some(one), Some(other)) if one != other => {
-            Err(Refusal::bad_request("Authorization and X-API-Key hold different keys"))
-        }
-        (bearer, api_key) => bearer.or(api_key).ok_or_else(routes::key_required),
-    }
 }
 
 fn intent(head: &Head, (prefix, door): (&str, Door), is_modern: bool) -> Result<Intent, Refusal> {

@@ -9,7 +9,6 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Instant;
 
-use super::admission::Admitted;
 use super::body::Body;
 use super::exchange::Exchange;
 use super::http2;
@@ -18,7 +17,7 @@ use super::judge::{Judge, Request};
 use super::opening::{self, Version};
 use super::outbox::Awaiting;
 use super::slots::Slot;
-use super::verdict::Peer;
+use super::verdict::{self, Next, Peer};
 use super::wire::{Stop, Wire};
 use crate::buffers::LARGE_BYTES;
 use crate::channel::Channel;
@@ -61,7 +60,7 @@ async fn serve_request(
     if wire.input.is_empty() {
         wire.read(Awaiting::Request(idle_until)).await?;
     }
-    let Request { head_size, framing, expects_continue, admitted } =
+    let Request { head_size, framing, expects_continue, next } =
         match judge.decide(&wire.slot, &wire.input)? {
             Some(request) => request,
             None => Box::pin(read_rest_of_head(wire, judge)).await?,
@@ -70,20 +69,24 @@ async fn serve_request(
         Framing::Length(size) if size < LARGE_BYTES => wire.input.get(head_size..head_size + size),
         _ => None,
     };
-    let used = whole.map(|body| head_size + body.len());
 
-    let exchange = match (admitted, whole) {
-        (Some(admitted), Some(body)) => {
+    let exchange = match (next, whole) {
+        (Some(Next::Server(admitted)), Some(body)) => {
             let depth = wire.slot.worker.options.limits.json_depth;
-            Exchange::begin(&wire.slot, &admitted, || Body::parse(Cow::Borrowed(body), depth))
+            let parse = || Body::parse(Cow::Borrowed(body), depth);
+            let exchange = Exchange::begin(&wire.slot, &admitted, parse);
+            wire.consume(head_size + body.len());
+            exchange
         }
-        (Some(admitted), None) => {
+        (Some(next), _) => {
             wire.consume(head_size);
-            Box::pin(send_streamed_body(wire, admitted, framing, expects_continue)).await?
+            Box::pin(send_streamed_body(wire, next, framing, expects_continue)).await?
         }
-        (None, _) => None,
+        (None, body) => {
+            wire.consume(body.map_or(0, |body| head_size + body.len()));
+            None
+        }
     };
-    wire.consume(used.unwrap_or_default());
 
     let written = wire.respond(exchange.as_ref().and_then(Exchange::grace_after_hang_up)).await;
     if let Some(exchange) = exchange {
@@ -100,6 +103,10 @@ async fn serve_request(
 async fn read_rest_of_head(wire: &mut Wire, judge: &mut Judge) -> Result<Request, Stop> {
     let deadline = wire.slot.deadline();
     loop {
+        if let Some(server) = judge.undecided.clone() {
+            verdict::wait_for_signing_keys(&wire.slot, *server).await?;
+            return judge.decide(&wire.slot, &wire.input)?.ok_or(Stop::Closed);
+        }
         // Empty lines may come before a request, and old clients leave one after a body.
         wire.consume(wire.input.iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count());
         let awaiting = if wire.input.is_empty() {
@@ -119,10 +126,10 @@ async fn read_rest_of_head(wire: &mut Wire, judge: &mut Judge) -> Result<Request
     }
 }
 
-/// For a body that is chunked, large, or still on its way.
+/// For a body that is chunked, large, still on its way, or for the control plane.
 async fn send_streamed_body(
     wire: &mut Wire,
-    admitted: Admitted,
+    next: Next,
     framing: Framing,
     expects_continue: bool,
 ) -> Result<Option<Exchange>, Stop> {
@@ -130,9 +137,9 @@ async fn send_streamed_body(
         wire.slot.outbox.state.borrow_mut().response.ask_for_body();
         wire.flush().await?;
     }
-    let mut intake = Intake::new(&wire.slot);
+    let mut intake = Intake::new(&wire.slot, &next);
     let body = wire.read_body(framing, &mut intake).await?;
-    Ok(intake.begin(&wire.slot, &admitted, body).await)
+    Ok(intake.begin(&wire.slot, next, body).await)
 }
 
 async fn hang_up(wire: &mut Wire) {

@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
 use toolquay_config::random_bytes;
+use toolquay_config::usage::Denial;
 use toolquay_protocol::mirror::Param;
 use toolquay_protocol::{
     ClientCapabilities, Code, Era, Hello, Invalid, Kind, Message, Method, Revision, RpcError,
@@ -15,6 +16,7 @@ use toolquay_stdio_adapter::{Client, Event, Recipient, SessionId};
 use super::admission::{Admitted, Intent};
 use super::batch::Batch;
 use super::body::{Body, Parsed};
+use super::pass::Pass;
 use super::permit::Permitted;
 use super::rendering::Shape;
 use super::session_token::Seal;
@@ -30,6 +32,7 @@ const HANDSHAKE_GRACE: Duration = Duration::from_secs(5);
 pub struct Exchange {
     pub server: Rc<Server>,
     pub client: Client,
+    pass: Rc<Pass>,
     recipient: Recipient<Address>,
     purpose: Purpose,
 }
@@ -55,7 +58,10 @@ impl Exchange {
             Ok(Self::new(slot, admitted, admitted.session()?, purpose).with(slot, action))
         };
         let begun = match &admitted.intent {
-            Intent::Listen => act(Purpose::Attended, Action::Listen),
+            Intent::Listen => {
+                end_with_token(slot, admitted);
+                act(Purpose::Attended, Action::Listen)
+            }
             Intent::EndSession => act(Purpose::Other, Action::EndSession),
             Intent::OpenStream(path) => Ok(Self::open_stream(slot, admitted, path)),
             Intent::Send | Intent::Post | Intent::Line => match body() {
@@ -96,7 +102,8 @@ impl Exchange {
             }
             None => (admitted.session()?, Purpose::Other),
         };
-        let action = legacy_action(admitted, message).map_err(deny)?;
+        let action = legacy_action(slot, admitted, message)
+            .map_err(|error| denial(admitted, status, error))?;
         Ok(Self::new(slot, admitted, client, purpose).with(slot, action))
     }
 
@@ -113,20 +120,20 @@ impl Exchange {
             _ => Hello { revision: Revision::MODERN, capabilities: ClientCapabilities::default() },
         };
         let session = match message.kind() {
-            Kind::Request(Method::Listen) => SessionId(u128::from_le_bytes(random_bytes())),
+            Kind::Request(Method::Listen) => {
+                end_with_token(slot, admitted);
+                SessionId(u128::from_le_bytes(random_bytes()))
+            }
             _ => SessionId::stateless(admitted.caller, hello),
         };
         let params: Option<&[Param]> = headers.map(|headers| &*headers.params);
         let permitted =
-            Permitted::check(message, params, hello.revision.era(), admitted).map_err(|error| {
-                refuse(if error.code == Code::MethodNotFound {
-                    Status::NotFound
-                } else {
-                    Status::Ok
-                })(error)
+            permit(slot, admitted, (message, params), hello.revision.era()).map_err(|error| {
+                let is_unknown = error.code == Code::MethodNotFound;
+                denial(admitted, if is_unknown { Status::NotFound } else { Status::Ok }, error)
             })?;
         slot.outbox.state.borrow_mut().exchange.is_stateless = true;
-        let client = Client { session, caller: admitted.caller, hello };
+        let client = Client::new(session, admitted.caller, hello);
         Ok(Self::new(slot, admitted, client, Purpose::Attended).with(slot, Action::Send(permitted)))
     }
 
@@ -156,7 +163,7 @@ impl Exchange {
                         "this request cannot be in a batch",
                     ));
                 }
-                legacy_action(admitted, message)
+                legacy_action(slot, admitted, message)
             });
             match action {
                 Ok(action) => exchange.call_as(slot, recipient, action),
@@ -174,6 +181,7 @@ impl Exchange {
         let hello =
             Hello { revision: Revision::FIRST, capabilities: ClientCapabilities::default() };
         let (client, token) = new_session(slot, admitted, hello);
+        end_with_token(slot, admitted);
         slot.outbox.state.borrow_mut().exchange.shape =
             Shape::Stream(format!("{path}{token}").into());
         Self::new(slot, admitted, client, Purpose::Stream).with(slot, Action::OpenStream)
@@ -181,7 +189,10 @@ impl Exchange {
 
     fn new(slot: &Slot, admitted: &Admitted, client: Client, purpose: Purpose) -> Self {
         let recipient = Recipient { address: slot.new_address(), streams: admitted.streams };
-        Self { server: Rc::clone(&admitted.server), client, recipient, purpose }
+        let token = admitted.pass.credential.as_ref().and_then(|own| own.token.as_ref());
+        let client = Client { scopes: token.map(|own| own.scopes), ..client };
+        let (server, pass) = (Rc::clone(&admitted.server), Rc::clone(&admitted.pass));
+        Self { server, client, pass, recipient, purpose }
     }
 
     fn with(self, slot: &Slot, action: Action) -> Self {
@@ -228,34 +239,69 @@ impl Exchange {
 
     fn call_as(&self, slot: &Slot, recipient: Recipient<Address>, action: Action) {
         let Self { server, client, .. } = self;
-        let address = std::net::Ipv4Addr::UNSPECIFIED.into();
+        let provenance = Cow::Borrowed(&self.pass.provenance);
         let (name, rules) = (Cow::Borrowed(&server.route.name), server.route.rules);
         slot.worker.call(
             server,
-            Call { server: name, rules, client: *client, address, recipient, action },
+            Call { server: name, rules, client: *client, provenance, recipient, action },
         );
     }
 }
 
 fn new_session(slot: &Slot, admitted: &Admitted, hello: Hello) -> (Client, String) {
     let session = SessionId(u128::from_le_bytes(random_bytes()));
-    let client = Client { session, caller: admitted.caller, hello };
+    let client = Client::new(session, admitted.caller, hello);
     let seal =
         Seal { secret: &slot.worker.routes().settings.secret, server: &admitted.server.route.name };
     (client, seal.issue(&client))
 }
 
-/// In the HTTP+SSE transport a client looks for every reply on its stream, a denial included.
+/// A stream that no call ends must not outlast the token that opened it.
+fn end_with_token(slot: &Slot, admitted: &Admitted) {
+    let token = admitted.pass.credential.as_ref().filter(|own| own.token.is_some());
+    let left = token.and_then(|own| own.expires).map(|end| end.duration_since(SystemTime::now()));
+    let end = left.and_then(|left| Instant::now().checked_add(left.unwrap_or_default()));
+    slot.outbox.state.borrow_mut().exchange.end = end;
+}
+
 #[inline]
-fn legacy_action<'a>(admitted: &Admitted, message: Message<'a>) -> Result<Action<'a>, RpcError> {
-    let era = Era::Legacy;
+fn permit<'a>(
+    slot: &Slot,
+    admitted: &Admitted,
+    (message, params): (Message<'a>, Option<&'a [Param]>),
+    era: Era,
+) -> Result<Permitted<'a>, RpcError> {
+    Permitted::check(message, params, era, admitted).inspect_err(|error| {
+        if error.code == Code::Forbidden {
+            slot.worker.note_denial(Some(&admitted.server.route.name), Denial::Scope);
+        }
+    })
+}
+
+fn denial(admitted: &Admitted, status: Status, error: RpcError) -> Refusal {
+    let step_up = admitted.pass.step_up(&admitted.server.route, &error);
+    step_up.unwrap_or_else(|| Refusal::of(status, error))
+}
+
+/// In the HTTP+SSE transport a client looks for every reply on its stream, and so for a denial,
+/// unless it can ask for more.
+#[inline]
+fn legacy_action<'a>(
+    slot: &Slot,
+    admitted: &Admitted,
+    message: Message<'a>,
+) -> Result<Action<'a>, RpcError> {
     if admitted.intent != Intent::Post {
-        return Permitted::check(message, None, era, admitted).map(Action::Send);
+        return permit(slot, admitted, (message, None), Era::Legacy).map(Action::Send);
     }
     let id = message.request_id();
-    match (Permitted::check(message, None, era, admitted), id) {
+    match (permit(slot, admitted, (message, None), Era::Legacy), id) {
         (Ok(permitted), _) => Ok(Action::Post(permitted)),
-        (Err(error), Some(id)) => Ok(Action::Relay(render::error(Some(&id), &error))),
-        (Err(error), None) => Err(error),
+        (Err(error), Some(id))
+            if admitted.pass.step_up(&admitted.server.route, &error).is_none() =>
+        {
+            Ok(Action::Relay(render::error(Some(&id), &error)))
+        }
+        (Err(error), _) => Err(error),
     }
 }

@@ -9,6 +9,7 @@ use super::admission::{Admitted, Intent, SessionFault};
 use super::body::Body;
 use super::exchange::Exchange;
 use super::outbox::Awaiting;
+use super::pass::Pass;
 use super::slots::Slot;
 use crate::http::Manner;
 use crate::routes::Server;
@@ -42,8 +43,15 @@ impl Inner {
     ) -> Self {
         let Visitor { server, caller, client, streams } = visitor.clone();
         let client = client.ok_or(SessionFault::Missing);
-        let admitted =
-            Admitted { server, key: None, caller, client, mirrored: None, intent, streams };
+        let admitted = Admitted {
+            server,
+            pass: Pass::inner(),
+            caller,
+            client,
+            mirrored: None,
+            intent,
+            streams,
+        };
         let slot = Slot::open(Rc::clone(worker)).await;
         slot.outbox.state.borrow_mut().begin(Manner { is_lines: true, ..Manner::default() });
         slot.outbox.awaiting.set(Awaiting::Inner);

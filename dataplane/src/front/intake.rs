@@ -5,11 +5,12 @@ use std::time::Instant;
 
 use toolquay_stdio_adapter::Lease;
 
-use super::admission::Admitted;
 use super::body::Body;
 use super::exchange::Exchange;
+use super::oauth;
 use super::outbox::Awaiting;
 use super::slots::Slot;
+use super::verdict::Next;
 use crate::buffers::{self, LARGE_BYTES};
 use crate::http::Refusal;
 use crate::runtime;
@@ -17,15 +18,27 @@ use crate::runtime;
 pub struct Intake {
     lease: Lease,
     deadline: Instant,
+    pub limit: usize,
+    is_strangers: bool,
 }
 
 impl Intake {
-    pub fn new(slot: &Slot) -> Self {
-        Self { lease: slot.worker.budget.lease(), deadline: slot.deadline() }
+    pub fn new(slot: &Slot, next: &Next) -> Self {
+        let is_strangers = matches!(next, Next::ControlPlane(_));
+        let limit = if is_strangers {
+            oauth::MAX_BODY_BYTES
+        } else {
+            slot.worker.options.limits.request_bytes
+        };
+        Self { lease: slot.worker.budget.lease(), deadline: slot.deadline(), limit, is_strangers }
     }
 
     pub fn awaiting(&self) -> Awaiting {
-        Awaiting::Transfer(self.deadline)
+        if self.is_strangers {
+            Awaiting::Head(self.deadline)
+        } else {
+            Awaiting::Transfer(self.deadline)
+        }
     }
 
     /// Notes that `size` more bytes have come, so that `held` are in memory.
@@ -35,7 +48,14 @@ impl Intake {
     }
 
     /// Sends the whole body on its way. `None` means that the slot already holds the response.
-    pub async fn begin(self, slot: &Slot, admitted: &Admitted, body: Vec<u8>) -> Option<Exchange> {
+    pub async fn begin(self, slot: &Slot, next: Next, body: Vec<u8>) -> Option<Exchange> {
+        let admitted = match next {
+            Next::Server(admitted) => admitted,
+            Next::ControlPlane(request) => {
+                Box::pin(oauth::forward(slot, request, &body)).await;
+                return None;
+            }
+        };
         slot.outbox.awaiting.set(Awaiting::Server(slot.worker.now()));
         let depth = slot.worker.options.limits.json_depth;
         let is_large = body.len() >= LARGE_BYTES;
@@ -47,6 +67,6 @@ impl Intake {
         } else {
             (parse(body), self.lease)
         };
-        Exchange::begin(slot, admitted, || body)
+        Exchange::begin(slot, &admitted, || body)
     }
 }

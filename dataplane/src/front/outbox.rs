@@ -142,8 +142,11 @@ impl Outbox {
                 self.cut()
             }
             Awaiting::Server(since) => {
-                let response = &mut self.state.borrow_mut().response;
-                if self.presence.get() == Presence::Assumed {
+                let State { response, exchange, .. } = &mut *self.state.borrow_mut();
+                if response.is_streaming() && exchange.end.is_some_and(|end| end <= now) {
+                    exchange.was_cut_short = true;
+                    response.end_stream();
+                } else if self.presence.get() == Presence::Assumed {
                     self.presence.set(Presence::Watched);
                 } else if response.is_streaming() && since + KEEP_ALIVE_INTERVAL <= now {
                     response.keep_stream_alive();

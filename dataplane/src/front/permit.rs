@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 
 use serde_json::json;
-use toolquay_config::{Key, ListView, Route, Scope};
+use toolquay_config::{ListView, Route, Scope};
 use toolquay_protocol::listen::Interests;
 use toolquay_protocol::mirror::Param;
 use toolquay_protocol::{Code, Era, Feature, Kind, Message, Method, RpcError};
 use toolquay_stdio_adapter::Submission;
 
 use super::admission::Admitted;
+use crate::credentials::Credential;
 
 /// A message that its caller may send. Nothing else can be handed to an instance.
 pub struct Permitted<'a> {
@@ -27,7 +28,8 @@ impl<'a> Permitted<'a> {
     ) -> Result<Self, RpcError> {
         match message.kind() {
             Kind::Request(method) if method.is_offered_in(era) => {
-                check_request(method, &message, admitted.key.as_deref(), &admitted.server.route)?
+                let credential = admitted.pass.credential.as_deref();
+                check_request(method, &message, credential, &admitted.server.route)?
             }
             Kind::Request(_) => {
                 let name = message.method_name();
@@ -56,16 +58,16 @@ impl<'a> Permitted<'a> {
     }
 }
 
-/// `key` is `None` for a caller whom no scope limits.
+/// `credential` is `None` for a caller whom no scope limits.
 fn check_request(
     method: Method,
     request: &Message,
-    key: Option<&Key>,
+    credential: Option<&Credential>,
     route: &Route,
 ) -> Result<(), RpcError> {
-    let check_use = |feature, target: &str| match key {
-        Some(key) if !key.grant.allows(feature, target) => {
-            Err(missing(&Scope::UseOne(feature, format!("{target:.2048}"))))
+    let check_use = |feature, target: &str| match credential {
+        Some(own) if !own.grant.allows(feature, target) => {
+            Err(missing(own, &Scope::UseOne(feature, format!("{target:.2048}"))))
         }
         _ if feature == Feature::Tools && !route.policy.tools.is_on(target) => {
             let text =
@@ -83,13 +85,11 @@ fn check_request(
         // A task is known only to the caller whose permitted call began it.
         Method::Task(_) => Ok(()),
         Method::List(listing) => {
-            let view =
-                key.map(|key| key.grant.list_view(listing.feature(), route.policy.filter_lists));
-            if view == Some(ListView::Denied) {
-                Err(missing(&Scope::List(listing.feature())))
-            } else {
-                Ok(())
-            }
+            let view = |own: &Credential| {
+                own.grant.list_view(listing.feature(), route.policy.filter_lists)
+            };
+            let denied = credential.filter(|own| view(own) == ListView::Denied);
+            denied.map_or(Ok(()), |own| Err(missing(own, &Scope::List(listing.feature()))))
         }
         Method::Listen => Interests::parse(request)?
             .uris
@@ -102,7 +102,8 @@ fn check_request(
     }
 }
 
-fn missing(scope: &Scope) -> RpcError {
-    RpcError::new(Code::Forbidden, format!("the key lacks the scope `{scope}`"))
+fn missing(credential: &Credential, scope: &Scope) -> RpcError {
+    let kind = if credential.token.is_some() { "token" } else { "key" };
+    RpcError::new(Code::Forbidden, format!("the {kind} lacks the scope `{scope}`"))
         .with_data(json!({ "scope": scope }))
 }

@@ -4,15 +4,15 @@
 //! snapshot get the same verdict, so comparing them replaces parsing, hashing the key and opening
 //! the session id. Scopes are still checked against each body.
 
-use std::time::SystemTime;
-
 use constant_time_eq::constant_time_eq;
-use toolquay_config::Limits;
+use toolquay_config::Caller;
 
 use super::admission::Admitted;
 use super::judge::Request;
+use super::verdict::Next;
 use crate::http::{Framing, Head, Manner, decimal};
 use crate::routes::Routes;
+use crate::worker::Worker;
 
 const MAX_HEAD_BYTES: usize = 2048;
 
@@ -48,7 +48,8 @@ impl Precedent {
     }
 
     /// The request at the front of `input`, if it would be admitted just as this one was.
-    pub fn apply(&self, input: &[u8], routes: &Routes, limits: &Limits) -> Option<Request> {
+    pub fn apply(&self, input: &[u8], routes: &Routes, worker: &Worker) -> Option<Request> {
+        let limits = &worker.options.limits;
         let (before, rest) = input.split_at_checked(self.before.len())?;
         let (digits, rest) =
             rest.split_at(rest.iter().take(20).take_while(|byte| byte.is_ascii_digit()).count());
@@ -57,17 +58,18 @@ impl Precedent {
         let head_size = before.len() + digits.len() + after.len();
         // Behind a proxy the last head may be another caller's, and it holds their key.
         let is_same = constant_time_eq(before, &self.before) & constant_time_eq(after, &self.after);
-        let has_expired =
-            self.admitted.key.as_ref().is_some_and(|key| key.has_expired(SystemTime::now));
+        let Admitted { pass, caller, .. } = &self.admitted;
+        let is_in_doubt = pass.credential.as_ref().is_some_and(|own| own.has_expired())
+            || matches!(*caller, Caller::Key(id) if worker.lockouts.is_suspected(id));
         (is_same
             && self.generation == routes.generation
-            && !has_expired
+            && !is_in_doubt
             && head_size <= limits.header_bytes)
             .then(|| Request {
                 head_size,
                 framing: Framing::Length(size),
                 expects_continue: false,
-                admitted: Some(self.admitted.clone()),
+                next: Some(Next::Server(self.admitted.clone())),
             })
     }
 }

@@ -1,6 +1,7 @@
 //! Turns the events of one exchange into the bytes that its client gets.
 
 use std::borrow::Cow;
+use std::time::Instant;
 
 use serde_json::json;
 use toolquay_protocol::{Code, Id, Message, Splice, render, sse};
@@ -34,6 +35,8 @@ pub struct Current {
     pub succeeded: bool,
     /// The gateway ended it, while the instance may have more to send.
     pub was_cut_short: bool,
+    /// When the token that opened a stream expires.
+    pub end: Option<Instant>,
 }
 
 #[derive(Default)]

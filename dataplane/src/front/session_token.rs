@@ -43,7 +43,7 @@ impl Seal<'_> {
             capabilities: ClientCapabilities(capabilities.into()),
         };
         constant_time_eq::constant_time_eq_16(mac.try_into().ok()?, &self.mac(claim, caller))
-            .then_some(Client { session: SessionId(u128::from_le_bytes(session)), caller, hello })
+            .then_some(Client::new(SessionId(u128::from_le_bytes(session)), caller, hello))
     }
 
     fn mac(&self, claim: &[u8], caller: Caller) -> [u8; MAC_BYTES] {
@@ -67,7 +67,7 @@ mod tests {
         let seal = Seal { secret: &[7; 16], server: &notes };
         let caller = Caller::Key(KeyId(*b"aaaaaaaa"));
         let hello = Hello { revision: Revision::LAST_LEGACY, capabilities: ClientCapabilities(9) };
-        let token = seal.issue(&Client { session: SessionId(42), caller, hello }).into_bytes();
+        let token = seal.issue(&Client::new(SessionId(42), caller, hello)).into_bytes();
 
         let opened = seal.open(&token, caller).unwrap();
         assert_eq!((opened.session, opened.hello), (SessionId(42), hello));

@@ -79,7 +79,7 @@ impl Wire {
         framing: Framing,
         intake: &mut Intake,
     ) -> Result<Vec<u8>, Stop> {
-        let mut chunked = Chunked::new(self.slot.worker.options.limits.request_bytes);
+        let mut chunked = Chunked::new(intake.limit);
         let mut body = Vec::new();
         loop {
             match framing {

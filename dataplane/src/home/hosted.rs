@@ -1,7 +1,6 @@
 //! One server's instances: who gets which, and when they start and stop.
 
 use std::cell::RefCell;
-use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -16,6 +15,7 @@ use super::books::Books;
 use super::common::Common;
 use super::instance::{Instance, Mux};
 use super::retiring::Retiring;
+use super::witness::Witness;
 use crate::http::{Refusal, Status};
 use crate::mail::{Action, Address, Call};
 use crate::routes::Server;
@@ -67,6 +67,9 @@ impl Hosted {
     pub fn adopt(&mut self, worker: &Worker, server: &Rc<Server>) {
         let earlier = std::mem::replace(&mut self.server, Rc::clone(server));
         let (earlier, route) = (&earlier.route, &server.route);
+        if route.policy.issuer != earlier.policy.issuer {
+            self.expel(worker, |caller| matches!(caller, Caller::Subject(_)));
+        }
         if route.definition != earlier.definition {
             self.common = Common::new(worker, server, Some(&self.common));
             if matches!(route.access, Access::Disabled(_))
@@ -156,7 +159,7 @@ impl Hosted {
             Action::Send(permitted) => self.send(
                 worker,
                 (tenant, &instance),
-                (client, call.address, *recipient),
+                (call, client, *recipient),
                 permitted.submission(),
             )?,
             Action::Post(permitted) => {
@@ -165,7 +168,7 @@ impl Hosted {
                 let is_hello = message.message.kind() == Kind::Request(Method::Initialize);
                 let client =
                     Client { hello: if is_hello { client.hello } else { said }, ..*client };
-                self.send(worker, (tenant, &instance), (&client, call.address, stream), message)?;
+                self.send(worker, (tenant, &instance), (call, &client, stream), message)?;
                 worker.deliver(recipient.address, Event::Accepted);
             }
             Action::Relay(reply) => {
@@ -202,19 +205,30 @@ impl Hosted {
         &self,
         worker: &Rc<Worker>,
         (tenant, instance): (Tenant, &Rc<Instance>),
-        (client, address, recipient): (&Client, IpAddr, Recipient<Address>),
+        (call, client, recipient): (&Call, &Client, Recipient<Address>),
         submission: Submission,
     ) -> Result<(), Refusal> {
-        let pass =
-            |meter| self.pass(worker, (tenant, instance), (client, recipient), (submission, meter));
-        match submission.message.kind() {
-            Kind::Request(method) if client.caller != Caller::Gateway => {
-                let sender = (&*self.server.route, client.caller, address);
-                let request = (method, submission.message);
-                self.books.borrow_mut().admit(worker, sender, request, |meter| pass(Some(meter)))
-            }
-            _ => pass(None),
+        let pass = |submission: Submission, meter| {
+            self.pass(worker, (tenant, instance), (client, recipient), (submission, meter))
+        };
+        let (message, is_trial) = (submission.message, client.caller == Caller::Gateway);
+        let (Kind::Request(method), false) = (message.kind(), is_trial) else {
+            return pass(submission, None);
+        };
+        let (sender, request) =
+            ((&*self.server.route, client.caller, call.provenance.address), (method, message));
+        let books = &mut *self.books.borrow_mut();
+        if !Witness::is_wanted(worker) {
+            return books.admit(worker, sender, request, |meter| pass(submission, Some(meter)));
         }
+        let witness = Witness::new(worker, (call, client), request);
+        let traced = witness.pass_on(message);
+        let submission = Submission { message: traced.as_ref().unwrap_or(message), ..submission };
+        let mut witness = Some(witness);
+        books.admit(worker, sender, request, |mut meter| {
+            witness.take().into_iter().for_each(|own| meter.on_end(|outcome| own.end(outcome)));
+            pass(submission, Some(meter))
+        })
     }
 
     #[inline]
@@ -381,7 +395,10 @@ impl Hosted {
             return;
         }
         let routes = worker.routes();
-        let has_lapsed = |caller| routes.still_admits(caller, &self.server.route).is_err();
+        self.expel(worker, |caller| routes.still_admits(caller, &self.server.route).is_err());
+    }
+
+    fn expel(&self, worker: &Worker, has_lapsed: impl Fn(Caller) -> bool + Copy) {
         for (tenant, instance) in self.instances.iter().chain(self.retiring.iter()) {
             if tenant.caller.is_none_or(has_lapsed) {
                 let error = RpcError::new(Code::Unauthorized, "the key was revoked or has expired");

@@ -4,12 +4,13 @@ use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Instant, SystemTime};
 
 use toolquay_config::Caller;
-use toolquay_config::ServerName;
 use toolquay_config::link::{InstanceId, LogLine, LogSource, Report, cut_log_line};
+use toolquay_config::{Grant, ListView, ServerName};
 use toolquay_protocol::list::Listing;
 use toolquay_protocol::{Feature, Message, Rejected, Splice};
 use toolquay_stdio_adapter::{Client, Event, ListFilter, Multiplexer, Outputs};
@@ -217,6 +218,21 @@ pub struct Effects<'a> {
     instance: &'a Instance,
 }
 
+impl Effects<'_> {
+    /// `None` if no scope limits the client. A key that has gone since it was let in has no scope.
+    fn grant(&self, client: &Client) -> Option<Arc<Grant>> {
+        let known = match (client.scopes, client.caller) {
+            (Some(set), _) => self.worker.home.scope_sets.get(set),
+            (None, Caller::Key(id)) => {
+                self.worker.routes().credential(id).map(|own| Arc::clone(&own.grant))
+            }
+            (None, Caller::Subject(_)) => None,
+            (None, Caller::Anonymous | Caller::Gateway) => return None,
+        };
+        Some(known.unwrap_or_else(|| Arc::new(Grant(Vec::new()))))
+    }
+}
+
 impl Outputs<Address> for Effects<'_> {
     fn deliver(&mut self, to: Address, event: Event<Splice<'_>>) {
         self.worker.deliver(to, event);
@@ -255,12 +271,15 @@ impl Outputs<Address> for Effects<'_> {
         }
     }
 
-    fn list_filter(&self, caller: Caller, listing: Listing) -> Option<ListFilter> {
-        self.worker.routes().list_filter(caller, listing, &self.instance.common.server.route)
+    fn list_filter(&self, client: &Client, listing: Listing) -> Option<ListFilter> {
+        let route = &self.instance.common.server.route;
+        let view = |grant: &Grant| grant.list_view(listing.feature(), route.policy.filter_lists);
+        let grant = self.grant(client).filter(|grant| view(grant) != ListView::Whole);
+        ListFilter::new(listing, grant.as_deref(), route)
     }
 
-    fn may_read(&self, caller: Caller, uri: &str) -> bool {
-        self.worker.routes().grant(caller).is_none_or(|grant| grant.allows(Feature::Resources, uri))
+    fn may_read(&self, client: &Client, uri: &str) -> bool {
+        self.grant(client).is_none_or(|grant| grant.allows(Feature::Resources, uri))
     }
 
     fn clock(&self) -> Instant {

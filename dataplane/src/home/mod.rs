@@ -7,6 +7,8 @@ mod instance;
 mod lifeline;
 mod process;
 mod retiring;
+mod scope_sets;
+mod witness;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -21,6 +23,7 @@ use toolquay_config::{Change, Edit, ServerName};
 use self::hosted::Hosted;
 pub use self::instance::Instance;
 use self::process::Processes;
+use self::scope_sets::ScopeSets;
 use crate::http::{Refusal, Status};
 use crate::mail::Call;
 use crate::worker::Worker;
@@ -30,12 +33,16 @@ use crate::worker::Worker;
 pub struct Home {
     servers: RefCell<HashMap<ServerName, Hosted>>,
     processes: Processes,
+    scope_sets: ScopeSets,
     /// Shared with each task that is ending a remote session.
     farewells: Rc<()>,
 }
 
 impl Home {
     pub fn take(&self, worker: &Rc<Worker>, call: &Call) {
+        if let (Some(set), Some(grant)) = (call.client.scopes, &call.provenance.grant) {
+            self.scope_sets.note(set, grant);
+        }
         let taken = self.with_hosted(worker, &call.server, |hosted| {
             (hosted.route().rules == call.rules).then(|| hosted.take(worker, call))
         });

@@ -23,8 +23,7 @@ impl ScopeSets {
         recent.entry(set).or_insert_with(|| Arc::clone(grant));
     }
 
-    pub fn get(&self, set: ScopeSet) -> Arc<Grant> {
-        let known = self.0.borrow().iter().find_map(|sets| sets.get(&set).cloned());
-        known.unwrap_or_else(|| Arc::new(Grant(Vec::new())))
+    pub fn get(&self, set: ScopeSet) -> Option<Arc<Grant>> {
+        self.0.borrow().iter().find_map(|sets| sets.get(&set).cloned())
     }
 }

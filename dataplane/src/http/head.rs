@@ -38,18 +38,19 @@ pub struct Head<'a> {
     pub framing: Framing,
     pub manner: Manner,
     pub expects_continue: bool,
+    /// It has been judged once already, and has waited for an issuer's signing keys.
+    pub has_waited: bool,
 }
 
 impl Verb {
+    const KNOWN: [Self; 5] = [Self::Post, Self::Get, Self::Head, Self::Delete, Self::Options];
+
     fn of(method: &str) -> Self {
-        match method {
-            "POST" => Self::Post,
-            "GET" => Self::Get,
-            "HEAD" => Self::Head,
-            "DELETE" => Self::Delete,
-            "OPTIONS" => Self::Options,
-            _ => Self::Other,
-        }
+        Self::KNOWN.into_iter().find(|own| own.name() == method).unwrap_or(Self::Other)
+    }
+
+    pub fn name(self) -> &'static str {
+        ["POST", "GET", "HEAD", "DELETE", "OPTIONS", ""][self as usize]
     }
 }
 
@@ -94,6 +95,7 @@ impl<'a> Head<'a> {
                 ..Manner::default()
             },
             expects_continue: headers.expects_continue()? && is_1_1,
+            has_waited: false,
             headers,
         }))
     }
@@ -121,6 +123,7 @@ impl<'a> Head<'a> {
             framing: if is_unsized { Framing::Chunked } else { headers.framing(false)? },
             manner: Manner::of_http2(request),
             expects_continue: headers.expects_continue()?,
+            has_waited: false,
             headers,
         })
     }

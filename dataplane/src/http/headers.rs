@@ -1,5 +1,8 @@
 //! What a request's headers say, in any version of HTTP.
 
+use toolquay_config::Forwarding;
+use toolquay_protocol::trace;
+
 use super::{Framing, Refusal, Status};
 
 const PARAM: &str = "mcp-param-";
@@ -22,6 +25,9 @@ pub struct Headers<'a> {
     pub content_type: Option<&'a [u8]>,
     pub content_encoding: Option<&'a [u8]>,
     pub content_length: Option<&'a [u8]>,
+    pub forwarding: Forwarding<'a>,
+    pub trace_parent: Vec<&'a [u8]>,
+    pub trace_state: Vec<&'a [u8]>,
     transfer_encoding: Option<&'a [u8]>,
     expect: Option<&'a [u8]>,
     /// `None` without an `Accept` header.
@@ -37,6 +43,10 @@ impl<'a> Headers<'a> {
 
     pub(super) fn note(&mut self, name: &'a str, value: &'a [u8]) -> Result<(), Refusal> {
         let is = |known: &str| name.eq_ignore_ascii_case(known);
+        let push = |lines: &mut Vec<_>| {
+            lines.push(value);
+            Ok(())
+        };
         let slot = match name.len() {
             4 if is("host") => &mut self.host,
             6 if is("origin") => &mut self.origin,
@@ -52,6 +62,11 @@ impl<'a> Headers<'a> {
             17 if is("transfer-encoding") => &mut self.transfer_encoding,
             20 if is("mcp-protocol-version") => &mut self.revision,
             30 if is("access-control-request-headers") => &mut self.preflight,
+            9 if is("forwarded") => return push(&mut self.forwarding.forwarded),
+            15 if is("x-forwarded-for") => return push(&mut self.forwarding.forwarded_for),
+            17 if is("x-forwarded-proto") => return push(&mut self.forwarding.forwarded_proto),
+            11 if is(trace::PARENT) => return push(&mut self.trace_parent),
+            10 if is(trace::STATE) => return push(&mut self.trace_state),
             6 if is("accept") => {
                 let events = lists(value, &["text/event-stream", "*/*", "text/*"]);
                 self.accepts_events = self.accepts_events.max(Some(events));

@@ -13,7 +13,7 @@ use toolquay_protocol::list::Page;
 use toolquay_protocol::{Era, Hello, Id, Kind, Message, Method, Splice, render};
 
 use super::calls::{Call, Stage};
-use super::{Event, Multiplexer, Outputs, Profile};
+use super::{Event, Multiplexer, Outputs, Profile, ScopeSet};
 use crate::memory::{Allotment, Held};
 
 const MAX_INSTANCE_BYTES: usize = 16 << 20;
@@ -26,6 +26,7 @@ const LONGEST_HINT: Duration = Duration::from_secs(24 * 3600);
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
     caller: Caller,
+    scopes: Option<ScopeSet>,
     hello: Hello,
     /// A hash of all that a stateless client declares, which is more than `hello` holds.
     declared: u64,
@@ -112,6 +113,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             Subject::of(request).filter(|own| !is_off && own.item.len() <= MAX_ITEM_BYTES)?;
         Some(Key {
             caller: call.client.caller,
+            scopes: call.client.scopes,
             hello: call.client.hello,
             declared: self.cache.entries.hasher().hash_one(subject.capabilities),
             method: call.method,

@@ -51,7 +51,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
                     |session, out| {
                         session.subscriptions.contains(&*uri)
                             || (session.subscribes_above(&uri)
-                                && out.may_read(session.client.caller, &uri))
+                                && out.may_read(&session.client, &uri))
                     },
                     out,
                 );

@@ -1,6 +1,7 @@
 //! What goes into a multiplexer, and what comes out.
 
 use std::cell::{Cell, RefCell};
+use std::num::NonZeroU64;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -94,15 +95,25 @@ impl SessionId {
     }
 }
 
+/// Stands for the scopes of a token, which may be fewer than its caller has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ScopeSet(pub NonZeroU64);
+
 /// The sender of a request.
 #[derive(Clone, Copy, Debug)]
 pub struct Client {
     pub session: SessionId,
     pub caller: Caller,
     pub hello: Hello,
+    /// `None` unless it has shown a token.
+    pub scopes: Option<ScopeSet>,
 }
 
 impl Client {
+    pub fn new(session: SessionId, caller: Caller, hello: Hello) -> Self {
+        Self { session, caller, hello, scopes: None }
+    }
+
     pub fn era(&self) -> Era {
         self.hello.revision.era()
     }
@@ -181,9 +192,9 @@ pub trait Outputs<A> {
     /// The process is of no use. Stop it, then call `exited`. For a remote server that has been
     /// done, and only its connections are left to close.
     fn broken(&mut self, cause: Option<&str>);
-    /// What must be taken out of a list before `caller` sees it.
-    fn list_filter(&self, caller: Caller, listing: Listing) -> Option<ListFilter>;
-    fn may_read(&self, caller: Caller, uri: &str) -> bool;
+    /// What must be taken out of a list before `client` sees it.
+    fn list_filter(&self, client: &Client, listing: Listing) -> Option<ListFilter>;
+    fn may_read(&self, client: &Client, uri: &str) -> bool;
     /// The exact time. The one that each step is given may be coarse.
     fn clock(&self) -> Instant;
     /// The time of day, as RFC 3339.

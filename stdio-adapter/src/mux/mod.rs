@@ -41,7 +41,7 @@ use self::catalogue::Catalogue;
 use self::dispatch::Introduction;
 use self::handshake::Founder;
 pub use self::interface::{
-    Client, Event, Failure, Outputs, Profile, Reach, Recipient, SessionId, Submission,
+    Client, Event, Failure, Outputs, Profile, Reach, Recipient, ScopeSet, SessionId, Submission,
 };
 use self::lifecycle::Phase;
 use self::notes::Notes;

@@ -94,7 +94,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             return None;
         }
         let filter = match call.method {
-            Method::List(listing) => out.list_filter(call.client.caller, listing).map(Box::new),
+            Method::List(listing) => out.list_filter(&call.client, listing).map(Box::new),
             _ => None,
         };
         let revision = call.client.hello.revision;

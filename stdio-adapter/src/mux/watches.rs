@@ -127,6 +127,10 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
                 vec![uri.into_owned()]
             }
         };
+        self.sessions
+            .by_id
+            .entry(client.session)
+            .and_modify(|own| own.client.scopes = client.scopes);
         self.make_room_to_subscribe(client.caller, uris.len(), out);
         for uri in uris {
             self.sessions.subscribe(client.session, &uri)?;

@@ -4,12 +4,11 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
-use toolquay_config::Caller;
 use toolquay_config::link::LogSource;
 use toolquay_config::{Isolation, Limits, Policy, Route};
 use toolquay_protocol::list::Listing;
 use toolquay_protocol::{Message, Splice};
-use toolquay_stdio_adapter::{Budget, Event, ListFilter, Multiplexer, Outputs, Profile};
+use toolquay_stdio_adapter::{Budget, Client, Event, ListFilter, Multiplexer, Outputs, Profile};
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -59,11 +58,11 @@ impl<T: Audience> Outputs<usize> for Host<T> {
         panic!("the model server does nothing wrong: {cause:?}");
     }
 
-    fn list_filter(&self, _: Caller, _: Listing) -> Option<ListFilter> {
+    fn list_filter(&self, _: &Client, _: Listing) -> Option<ListFilter> {
         None
     }
 
-    fn may_read(&self, _: Caller, _: &str) -> bool {
+    fn may_read(&self, _: &Client, _: &str) -> bool {
         true
     }
 

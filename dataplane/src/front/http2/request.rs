@@ -5,16 +5,16 @@ use std::pin::Pin;
 use std::rc::Rc;
 
 use hyper::body::{Body, Incoming};
+use hyper::http::request::Parts;
 use hyper::{Request, Response};
 
 use super::reply::Reply;
 use super::streams::Streams;
-use crate::front::admission::Admitted;
 use crate::front::exchange::Exchange;
 use crate::front::intake::Intake;
 use crate::front::outbox::Cut;
 use crate::front::slots::Slot;
-use crate::front::verdict::{self, Peer};
+use crate::front::verdict::{self, Peer, Verdict};
 use crate::http::{Head, Manner, Refusal};
 
 /// It is dropped if the client resets the stream.
@@ -37,26 +37,35 @@ async fn begin(
     peer: Peer,
     request: Request<Incoming>,
 ) -> Result<Option<Exchange>, Refusal> {
-    let (admitted, incoming) = admit(slot, peer, request)?;
-    let Some(admitted) = admitted else { return Ok(None) };
-    let mut intake = Intake::new(slot);
-    let body = read_body(slot, incoming, &mut intake).await?;
-    Ok(intake.begin(slot, &admitted, body).await)
-}
-
-fn admit(
-    slot: &Slot,
-    peer: Peer,
-    request: Request<Incoming>,
-) -> Result<(Option<Admitted>, Incoming), Refusal> {
     let (parts, incoming) = request.into_parts();
     slot.outbox.state.borrow_mut().begin(Manner::of_http2(&parts));
     slot.take_seat()?;
-    let mut head = Head::of(&parts, !incoming.is_end_stream())?;
+    let judge = |has_waited| judge(slot, peer, (&parts, !incoming.is_end_stream()), has_waited);
+    let mut verdict = judge(false)?;
+    if let Verdict::Undecided(server) = verdict {
+        let waiting = Box::pin(verdict::wait_for_signing_keys(slot, server));
+        waiting.await.map_err(|Cut| Refusal::too_slow())?;
+        verdict = judge(true)?;
+    }
+    let Some(next) = verdict.carry_out(&mut slot.outbox.state.borrow_mut()) else {
+        return Ok(None);
+    };
+    drop(parts);
+    let mut intake = Intake::new(slot, &next);
+    let body = read_body(slot, incoming, &mut intake).await?;
+    Ok(intake.begin(slot, next, body).await)
+}
+
+fn judge(
+    slot: &Slot,
+    peer: Peer,
+    (parts, has_body): (&Parts, bool),
+    has_waited: bool,
+) -> Result<Verdict, Refusal> {
+    let mut head = Head { has_waited, ..Head::of(parts, has_body)? };
     let verdict = verdict::judge(&slot.worker, peer, &mut head);
-    let state = &mut *slot.outbox.state.borrow_mut();
-    state.begin(head.manner);
-    Ok((verdict.carry_out(state), incoming))
+    slot.outbox.state.borrow_mut().begin(head.manner);
+    Ok(verdict)
 }
 
 async fn read_body(
@@ -64,7 +73,7 @@ async fn read_body(
     mut incoming: Incoming,
     intake: &mut Intake,
 ) -> Result<Vec<u8>, Refusal> {
-    let (limit, mut body) = (slot.worker.options.limits.request_bytes, Vec::new());
+    let (limit, mut body) = (intake.limit, Vec::new());
     while !incoming.is_end_stream() {
         slot.outbox.awaiting.set(intake.awaiting());
         let next = poll_fn(|context| Pin::new(&mut incoming).poll_frame(context));
