@@ -141,7 +141,7 @@ fn collections_come_in_pages_and_commands_read_them_all() {
         |range: std::ops::Range<u32>| range.map(|n| json!({ "name": format!("k{n}") })).collect();
     [0..1000, 1000..1200]
         .into_iter()
-        .for_each(|range| api.call("POST /v1/key-batches", batch(range)));
+        .for_each(|range| drop(api.call("POST /v1/key-batches", batch(range))));
     assert_has(api.send("POST /v1/key-batches", "", &batch(1199..1300)).error(409), "k1199");
     assert_eq!(gateway.json(&["key", "list"]).as_array().unwrap().len(), 1201);
 
