@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use serde_json::{Map, Value};
 use toolquay_loadtest::compare::hosting::{self, Hosting};
+use toolquay_loadtest::compare::scale::{self, Scale, Size};
 use toolquay_loadtest::compare::{self, Comparison, Plan, Rivalry, Round, Scenario};
 use toolquay_loadtest::{Load, Outcome, Target, Workload};
 
@@ -75,6 +76,17 @@ enum Command {
         #[command(flatten)]
         shape: Shape,
     },
+    /// Measure a call and a revocation among many servers and keys
+    Scale {
+        #[arg(long, value_name = "N", default_value_t = 7, value_parser = within(1, 1000))]
+        rounds: usize,
+        #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = within(2, 100_000))]
+        servers: usize,
+        #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = within(2, 1_000_000))]
+        keys: usize,
+        #[command(flatten)]
+        shape: Shape,
+    },
 }
 
 #[derive(clap::Args)]
@@ -97,11 +109,12 @@ struct Sharing {
     streams: usize,
 }
 
-const SCENARIOS: [(&str, Scenario); 6] = [
+const SCENARIOS: [(&str, Scenario); 7] = [
     ("stdio", Scenario::Stdio),
     ("modern", Scenario::Modern),
     ("remote", Scenario::Remote),
     ("list", Scenario::List),
+    ("limits", Scenario::Limits),
     ("tls", Scenario::Tls),
     ("http2", Scenario::Http2),
 ];
@@ -128,6 +141,14 @@ fn duration(text: &str) -> Result<Duration> {
 
 pub async fn run(args: Args, common: &Common) -> Result<()> {
     crate::serving::raise_descriptor_limit();
+    let toolquay = std::env::current_exe()?;
+    let plan = |Shape { connections, duration, request_bytes }, rounds| Plan {
+        toolquay: &toolquay,
+        connections,
+        request_bytes,
+        rounds,
+        duration,
+    };
     match args.command {
         Command::Run { url, key, tool, arguments, stateless, http2, sharing, shape } => {
             let arguments = arguments.unwrap_or_default().into();
@@ -148,29 +169,25 @@ pub async fn run(args: Args, common: &Common) -> Result<()> {
             scenarios,
             idle_streams,
             sharing: Sharing { streams: http2_streams },
-            shape: Shape { connections, duration, request_bytes },
+            shape,
         } => {
             // Debian keeps it off an ordinary account's PATH.
             let packaged = Some(PathBuf::from("/usr/sbin/nginx")).filter(|path| path.exists());
-            let (toolquay, nginx) =
-                (std::env::current_exe()?, nginx.or(packaged).unwrap_or_else(|| "nginx".into()));
-            let plan = Plan { toolquay: &toolquay, connections, request_bytes, rounds, duration };
+            let nginx = nginx.or(packaged).unwrap_or_else(|| "nginx".into());
             let rivalry =
                 Rivalry { nginx: &nginx, scenarios: &scenarios, idle_streams, http2_streams };
             show(
                 common.json,
-                &compare::run(&plan, &rivalry, report_round).await?,
+                &compare::run(&plan(shape, rounds), &rivalry, report_round).await?,
                 describe_comparison,
             )
         }
-        Command::Hosting {
-            rounds,
-            servers,
-            shape: Shape { connections, duration, request_bytes },
-        } => {
-            let toolquay = std::env::current_exe()?;
-            let plan = Plan { toolquay: &toolquay, connections, request_bytes, rounds, duration };
-            show(common.json, &hosting::run(&plan, servers).await?, describe_hosting)
+        Command::Hosting { rounds, servers, shape } => {
+            show(common.json, &hosting::run(&plan(shape, rounds), servers).await?, describe_hosting)
+        }
+        Command::Scale { rounds, servers, keys, shape } => {
+            let found = scale::run(&plan(shape, rounds), Size { servers, keys }).await?;
+            show(common.json, &found, describe_scale)
         }
     }
 }
@@ -234,5 +251,23 @@ fn describe_hosting(found: &Hosting) -> String {
             format!("{:.2} µs", found.unsandboxed_cpu_micros_per_call),
         ],
         [sleeping, format!("{:.1} MiB", found.sleeping_servers_add_mebibytes)],
+    ])
+}
+
+fn describe_scale(found: &Scale) -> String {
+    let Size { servers, keys } = found.size;
+    let (median, max) = (found.revocation_median_millis, found.revocation_max_millis);
+    table([
+        [
+            "CPU for a call, with one server and key".into(),
+            format!("{:.2} µs", found.small_cpu_micros_per_call),
+        ],
+        [
+            format!("With {servers} servers and {keys} keys"),
+            format!("{:.2} µs", found.large_cpu_micros_per_call),
+        ],
+        ["Ratio".into(), format!("{:.2}", found.ratio)],
+        ["A revocation under load".into(), format!("{median:.1} ms, at most {max:.1} ms")],
+        ["Resident".into(), format!("{:.1} MiB", found.resident_mebibytes)],
     ])
 }

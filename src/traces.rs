@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_http::{Bytes, HttpClient, HttpError, Request, Response};
-use opentelemetry_otlp::{SpanExporter, WithHttpConfig};
+use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use toolquay_builder::source::network;
@@ -29,13 +29,18 @@ impl Traces {
         if of_traces("ENDPOINT").is_none() || is_off {
             return Ok(None);
         }
-        ensure!(
-            of_traces("PROTOCOL").is_none_or(|own| own.starts_with("http/")),
-            "OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf or http/json; collectors take those on port 4318"
-        );
+        // The library's own default is JSON, unlike the standard's.
+        let protocol = match of_traces("PROTOCOL").as_deref() {
+            None | Some("http/protobuf") => Protocol::HttpBinary,
+            Some("http/json") => Protocol::HttpJson,
+            Some(_) => bail!(
+                "OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf or http/json; collectors take those on port 4318"
+            ),
+        };
         let agent = network::direct(&variable).timeout_global(Some(TIMEOUT)).build().into();
-        let exporter = SpanExporter::builder().with_http().with_http_client(Sender(agent)).build();
-        let exporter = exporter.context("cannot send traces")?;
+        let exporter = SpanExporter::builder().with_http().with_protocol(protocol);
+        let exporter =
+            exporter.with_http_client(Sender(agent)).build().context("cannot send traces")?;
         let is_named = variable("OTEL_SERVICE_NAME").is_some()
             || variable("OTEL_RESOURCE_ATTRIBUTES")
                 .is_some_and(|own| own.contains("service.name="));

@@ -188,7 +188,7 @@ fn loadtest_compares_the_gateway_with_nginx() {
         .unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let found: Value = serde_json::from_slice(&output.stdout).unwrap();
-    for (scenario, contender) in (0..4).flat_map(|at| [(at, "toolquay"), (at, "nginx")]) {
+    for (scenario, contender) in (0..5).flat_map(|at| [(at, "toolquay"), (at, "nginx")]) {
         let turn = &found["scenarios"][scenario]["rounds"][0][contender];
         assert!(
             turn["calls"].as_u64().unwrap() >= 64
@@ -197,6 +197,19 @@ fn loadtest_compares_the_gateway_with_nginx() {
         );
     }
     assert!(found["modern_stream_kibibytes"].as_f64().unwrap() > 0.0);
+}
+
+#[test]
+fn loadtest_revokes_keys_among_many() {
+    let home = tempfile::tempdir().unwrap();
+    let output = toolquay(home.path())
+        .args(["loadtest", "scale", "--rounds", "1", "--duration", "100ms", "--json"])
+        .args(["--servers", "20", "--keys", "1200"])
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let found: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert!(found["revocation_max_millis"].as_f64().unwrap() > 0.0, "{found}");
 }
 
 #[test]

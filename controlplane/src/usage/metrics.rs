@@ -74,7 +74,7 @@ impl Collector for Scrape {
         let (name, help) = ("request_duration_seconds", "From a request's admission to its reply.");
         let mut family = page.encode_descriptor(name, help, None, MetricType::Histogram)?;
         for (labels, Tally { durations, total, .. }) in metrics.series() {
-            let bounds = DURATION_BOUNDS.iter().map(|own| own.as_secs_f64()).chain([f64::MAX]);
+            let bounds = DURATION_BOUNDS.iter().map(|own| own.as_secs_f64()).chain([f64::INFINITY]);
             let (buckets, count) = (Vec::from_iter(bounds.zip(*durations)), durations.iter().sum());
             let mut series = family.encode_family(&labels)?;
             series.encode_histogram::<NoLabelSet>(total.as_secs_f64(), count, &buckets, None)?;

@@ -17,6 +17,7 @@ use toolquay_protocol::Era;
 
 use super::certificate::Certificate;
 use super::{Plan, nginx};
+use crate::connection::{Connection, Dialer};
 use crate::demo::DEMO_COMMAND;
 use crate::{Target, usage};
 
@@ -60,11 +61,17 @@ impl Upstream {
         Ok(Self { address: process.first_line()?.trim().parse()?, _process: process })
     }
 
-    /// The demo server on stdio, with a long list, and by URL.
+    /// The demo server on stdio, with a long list, with limits that are never reached, and by URL.
     pub fn and_its_likes(&self, plan: &Plan) -> Value {
         json!({
             "demo": { "command": plan.toolquay, "args": [DEMO_COMMAND] },
             "long": { "command": plan.toolquay, "args": [DEMO_COMMAND, "--extra-tools", EXTRA_TOOLS] },
+            "limited": {
+                "command": plan.toolquay,
+                "args": [DEMO_COMMAND],
+                "rate_limit": { "requests": u32::MAX, "window_seconds": 60 },
+                "monthly_quota": u32::MAX,
+            },
             "remote": { "url": format!("http://{}/mcp", self.address) },
         })
     }
@@ -153,6 +160,15 @@ impl Contender {
             serde_json::from_str(&proxy.first_line()?).context("the gateway did not start")?;
         let (url, driver) = (text(&status["url"]), text(&status["driver"]));
         Ok(Self { url, key, driver, proxy, load_core: cores.load, home })
+    }
+
+    pub async fn admin(&self) -> Result<Connection> {
+        let url = text(&self.home.ask(&["status"])?["admin_url"]);
+        let token = fs::read_to_string(self.home.folder.path().join("data/admin-token"))?;
+        // A stateless client has no handshake.
+        let target = Target::new(url + "/", Some(token.trim().into()), Era::Modern);
+        let opened = Connection::open(&target, &Rc::new(Dialer::new(&target)?), 1).await?;
+        opened.into_iter().next().context("no connection was opened")
     }
 
     pub fn restart(self, cores: Cores) -> Result<Self> {

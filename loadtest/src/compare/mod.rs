@@ -6,6 +6,7 @@ mod certificate;
 mod contender;
 pub mod hosting;
 mod nginx;
+pub mod scale;
 
 use std::path::Path;
 use std::rc::Rc;
@@ -34,6 +35,8 @@ pub enum Scenario {
     Remote,
     /// A legacy client lists 16 KB of tools, which nginx serves from memory.
     List,
+    /// Like `Stdio`, with a rate limit and a quota.
+    Limits,
     /// Like `Stdio`, over TLS.
     Tls,
     /// Like `Tls`, in HTTP/2.
@@ -115,6 +118,7 @@ pub async fn run(
     for &scenario in rivalry.scenarios {
         let (server, era, workload) = match scenario {
             Scenario::Stdio | Scenario::Tls | Scenario::Http2 => ("demo", Era::Legacy, &echo),
+            Scenario::Limits => ("limited", Era::Legacy, &echo),
             Scenario::Modern => ("demo", Era::Modern, &echo),
             Scenario::Remote => ("remote", Era::Legacy, &echo),
             Scenario::List => ("long", Era::Legacy, &list),

@@ -129,6 +129,14 @@ impl Connection {
         Ok(&self.body)
     }
 
+    /// Sends a request that is not MCP, and returns the body of a success.
+    pub async fn ask(&mut self, verb: &str, path: &str, body: &[u8]) -> Result<&[u8]> {
+        path.clone_into(&mut self.path);
+        let status = self.exchange(verb, "", body).await?.status;
+        ensure!((200..300).contains(&status), "HTTP {status}: {}", excerpt(&self.body));
+        Ok(&self.body)
+    }
+
     /// Opens a stream of unsolicited messages, and leaves it open.
     pub async fn listen(&mut self, era: Era) -> Result<()> {
         let (verb, headers, body) = if era == Era::Legacy {
