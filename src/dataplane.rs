@@ -65,7 +65,11 @@ pub async fn run(args: Args, common: &Common) -> Result<()> {
             format!("Data plane {id} at {url} ({} on {driver})", count(*workers, "worker"))
         })?;
         stop.next().await;
-        stop.shut_down(drain_limit, async { anyhow::Ok(guest.drain(drain_limit).await) }).await
+        let drain = async {
+            guest.drain(drain_limit).await;
+            anyhow::Ok(())
+        };
+        stop.shut_down(drain_limit, drain).await
     };
     tokio::select! {
         refusal = guest.run() => bail!("cannot join the control plane: {refusal}"),

@@ -250,3 +250,24 @@ fn an_entry_from_a_program_is_read_literally_and_strictly() {
             .contains("`colour`")
     );
 }
+
+#[test]
+fn an_entry_that_is_applied_is_the_server_that_the_file_has() {
+    let file = read(
+        r#"{ "mcpServers": {
+            "My Notes": { "command": "x", "args": ["${SET}", "~/a"], "envFile": ".env", "env": { "B": 1 } },
+            "limited": { "command": "x", "rate_limit": { "requests": 1, "window_seconds": 2 }, "monthly_quota": 3 },
+            "far": { "url": "https://example.com/mcp", "headers": { "A": "${SET}", "B": "${caller:B}" } },
+            "built": { "source": "npm:left-pad", "env": { "A": "${SET}" }, "idle_seconds": 5 }
+        } }"#,
+    )
+    .unwrap();
+    assert_eq!(file.entries.len(), 4);
+    for (server, entry) in file.servers.into_iter().zip(file.entries) {
+        assert!(server.upstream.is_ok(), "{server:?}");
+        assert_eq!(
+            file::read_pushed_entry(&server.name, &entry),
+            Ok(Server { env_file: None, ..server })
+        );
+    }
+}

@@ -277,8 +277,8 @@ impl ControlPlane {
     /// Publishes a change to these servers, which are then tried in the background.
     pub(crate) async fn publish_and_try(self: &Arc<Self>, desk: &Desk, names: &[ServerName]) {
         self.publish(desk.amendments(names)).await;
-        for name in names.iter().cloned() {
-            let plane = Arc::clone(self);
+        for name in names {
+            let (plane, name) = (Arc::clone(self), name.clone());
             tokio::spawn(async move { Box::pin(plane.try_server(&name)).await.is_ok() });
         }
     }

@@ -58,9 +58,12 @@ pub struct Tokens {
     pub signing_keys: HashMap<String, Rc<SigningKeys>>,
     /// Families, and until when that matters.
     pub revoked: HashMap<u64, SystemTime>,
-    /// Under the present snapshot, by the token's digest and the server.
-    pub checked: RefCell<HashMap<([u8; 32], ServerName), Rc<Credential>>>,
+    /// Under the present snapshot.
+    pub checked: RefCell<HashMap<Showing, Rc<Credential>>>,
 }
+
+/// A token's digest, and the server that it was shown to.
+type Showing = ([u8; 32], ServerName);
 
 impl Credential {
     pub fn of_key(key: &Arc<Key>) -> Rc<Self> {

@@ -14,9 +14,12 @@ use crate::worker::Worker;
 const MAX_OPEN: usize = 64;
 const TIMEOUT: Duration = Duration::from_secs(20);
 
+/// What kind of question it asked, and where it waits.
+type Asker = (Discriminant<Question>, flume::Sender<Answer>);
+
 #[derive(Default)]
 pub struct Questions {
-    open: RefCell<HashMap<u64, (Discriminant<Question>, flume::Sender<Answer>)>>,
+    open: RefCell<HashMap<u64, Asker>>,
     last_number: Cell<u64>,
 }
 

@@ -29,3 +29,25 @@ pub fn with_context(request: &Message, parent: &str, state: &str) -> Vec<u8> {
     edit.write_to(&mut traced);
     traced
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn a_context_replaces_the_requests_own_and_leaves_the_rest() {
+        for (params, meta) in [
+            (json!({}), json!({ PARENT: "p" })),
+            (json!({ "_meta": {} }), json!({ PARENT: "p" })),
+            (json!({ "_meta": { PARENT: "old", STATE: "old" } }), json!({ PARENT: "p" })),
+            (json!({ "_meta": { STATE: "old", "a": 1 } }), json!({ PARENT: "p", "a": 1 })),
+        ] {
+            let text = json!({ "jsonrpc": "2.0", "id": 1, "method": "ping", "params": params });
+            let request = Message::parse(text.to_string().into_bytes().into(), None).unwrap();
+            let traced: Value = serde_json::from_slice(&with_context(&request, "p", "")).unwrap();
+            assert_eq!(traced["params"], json!({ "_meta": meta }));
+        }
+    }
+}

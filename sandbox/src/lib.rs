@@ -2,6 +2,7 @@
 //!
 //! This is not a jail for hostile code: the server keeps its account's other files and the network.
 
+mod code_pages;
 mod descriptors;
 mod environment;
 pub mod jail;
@@ -14,6 +15,7 @@ use std::path::PathBuf;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use serde::{Deserialize, Serialize};
 
+pub use self::code_pages::unmap_code;
 pub use self::descriptors::{close_descriptors_on_exec, close_inherited_descriptors};
 pub use self::environment::{Folders, environment};
 

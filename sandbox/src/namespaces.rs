@@ -51,26 +51,11 @@ fn go_on_in_child() -> io::Result<()> {
         -1 => Err(io::Error::last_os_error()),
         0 => Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?),
         _ => {
-            unmap_code();
+            crate::unmap_code();
             let waited = retry_on_intr(|| rustix::process::wait(WaitOptions::empty()))?;
             process::exit(waited.and_then(|(_, status)| status.exit_status()).unwrap_or(1))
         }
     }
-}
-
-/// A process that only waits from now on need not hold the program's pages in memory.
-#[expect(unsafe_code)]
-fn unmap_code() {
-    unsafe extern "C" {
-        static __executable_start: u8;
-        static etext: u8;
-    }
-    let (start, end) = (&raw const __executable_start, &raw const etext);
-    // SAFETY: the linker puts only read-only parts of the file between the two, and the kernel
-    // maps in again whichever of those is used.
-    unsafe {
-        libc::madvise(start.cast_mut().cast(), end.addr() - start.addr(), libc::MADV_DONTNEED)
-    };
 }
 
 fn cover_folders(confinement: &Confinement) -> io::Result<()> {

@@ -38,6 +38,8 @@ pub(super) async fn run(
     let (plane, first_key) = start(args, serving, &data, servers).await?;
     let status = plane.status().await?;
     welcome::print(&status, first_key, common.json)?;
+    // Parsing options, migrating and making keys are over.
+    toolquay_sandbox::unmap_code();
 
     let had_terminal = io::stdout().is_terminal();
     let mut trials = try_servers(&plane, status, common.json);

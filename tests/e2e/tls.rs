@@ -4,13 +4,14 @@ mod authority;
 mod certificates;
 mod http2;
 
+use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::Command;
 
 use rustls::version::{TLS12, TLS13};
 use serde_json::json;
 
-use self::authority::{Secure, drivers};
+use self::authority::{Authority, Secure, drivers};
 use crate::support::{Setup, assert_has, call_body, eventually, peer, toolquay};
 
 const HEALTH: &str = "GET /healthz HTTP/1.1\r\n\r\n";
@@ -75,6 +76,34 @@ fn close_notify_alone_is_a_hang_up() {
             secure.exchange(&last_call(&secure, "received", json!({}))).contains("cancelled")
         });
     }
+}
+
+#[test]
+fn a_hosted_server_can_read_the_certificate_but_not_its_key() {
+    let authority = Authority::new();
+    let own = authority.issue("own", &["localhost"]);
+    let gateway = authority::start(Setup::default(), &[(&own.chain, &own.key)]);
+    let secure = Secure { gateway, authority };
+    let read = |path| secure.exchange(&last_call(&secure, "read", json!({ "path": path })));
+    assert_has(read(&own.chain), "BEGIN CERTIFICATE");
+    assert!(!read(&own.key).contains("PRIVATE KEY"));
+}
+
+#[test]
+fn commands_reach_the_admin_port_by_https() {
+    let secure = Secure::start(Setup::default());
+    let url = secure.gateway.welcome["admin_url"].as_str().unwrap();
+    let output = toolquay(secure.gateway.home.path())
+        .args(["status", "--admin-url", &url.replace("http://127.0.0.1", "https://localhost")])
+        .env(
+            "TOOLQUAY_ADMIN_TOKEN",
+            fs::read_to_string(secure.gateway.data_dir().join("admin-token")).unwrap().trim(),
+        )
+        .env("SSL_CERT_FILE", secure.authority.file())
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_has(String::from_utf8_lossy(&output.stdout), "fake");
 }
 
 #[test]
