@@ -72,7 +72,7 @@ impl Response {
     pub fn accept(&mut self) {
         if !self.manner.is_lines {
             self.open_head(Status::Accepted.code());
-            self.end_with(&Splice::whole(b""));
+            self.end_with(0, |_| {});
         }
         self.stage = Stage::Done;
     }
@@ -89,7 +89,8 @@ impl Response {
             self.end_head();
             self.stage = Stage::Done;
         } else {
-            self.end_with(&Splice::whole(body));
+            // A `Splice` would turn its line breaks into spaces.
+            self.end_with(body.len(), |bytes| bytes.extend_from_slice(body));
         }
     }
 
@@ -117,7 +118,7 @@ impl Response {
             self.header(name, value.as_bytes());
         }
         self.header("content-type", b"application/json");
-        self.end_with(message);
+        self.end_with(message.size(), |bytes| message.write_to(bytes));
     }
 
     pub fn event(&mut self, message: &Splice) {
@@ -215,13 +216,12 @@ impl Response {
         }
     }
 
-    fn end_with(&mut self, body: &Splice) {
-        let size = body.size();
+    fn end_with(&mut self, size: usize, write: impl FnOnce(&mut Vec<u8>)) {
         self.header("content-length", itoa::Buffer::new().format(size).as_bytes());
         self.end_head();
         if !self.manner.headers_only {
             self.bytes.reserve(size);
-            body.write_to(&mut self.bytes);
+            write(&mut self.bytes);
         }
         self.stage = Stage::Done;
     }
