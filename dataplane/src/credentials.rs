@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use foldhash::HashMap;
-use toolquay_config::{Caller, Digest, Grant, Key, KeyId, Route, ServerName, SubjectId};
+use toolquay_config::{
+    Caller, Digest, Grant, Key, KeyId, ListView, Route, Scope, ServerName, SubjectId,
+};
 use toolquay_oauth::{Bearer, Fault, Seal, SigningKeys, Verified};
 use toolquay_stdio_adapter::ScopeSet;
 use url::Url;
@@ -77,6 +79,15 @@ impl Credential {
     #[inline]
     pub fn has_expired(&self) -> bool {
         self.expires.is_some_and(|expires| expires <= SystemTime::now())
+    }
+
+    /// Whether another token could have the scope. None gets more than its key.
+    pub fn can_ask_for(&self, scope: &Scope) -> bool {
+        let allows = |Key { grant, .. }: &Key| match scope {
+            Scope::List(feature) => grant.list_view(*feature, true) != ListView::Denied,
+            _ => grant.covers(scope),
+        };
+        self.token.is_some() && self.key.as_deref().is_none_or(allows)
     }
 }
 

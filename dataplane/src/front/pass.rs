@@ -161,7 +161,8 @@ impl Pass {
         let needed: Scope =
             error.data.as_ref()?["scope"].as_str()?.parse().ok().or_else(|| broadest(error))?;
         let resource = Resource { origin, path, issuer: route.policy.issuer.as_deref() };
-        let challenge = match &self.credential.as_ref()?.token.as_ref()?.asked {
+        let credential = self.credential.as_ref().filter(|own| own.can_ask_for(&needed))?;
+        let challenge = match &credential.token.as_ref()?.asked {
             Asked::OfTheGateway(held) => resource.insufficient(held, &needed),
             Asked::OfAnIssuer(claimed) => resource.insufficient_jwt(claimed, &needed),
         };

@@ -103,7 +103,7 @@ fn check_request(
 }
 
 fn missing(credential: &Credential, scope: &Scope) -> RpcError {
-    let kind = if credential.token.is_some() { "token" } else { "key" };
+    let kind = if credential.can_ask_for(scope) { "token" } else { "key" };
     RpcError::new(Code::Forbidden, format!("the {kind} lacks the scope `{scope}`"))
         .with_data(json!({ "scope": scope }))
 }
