@@ -1,6 +1,6 @@
 //! TLS and HTTP/2.
 
-mod authority;
+pub mod authority;
 mod certificates;
 mod http2;
 
