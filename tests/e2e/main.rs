@@ -21,6 +21,7 @@ mod lifecycle;
 mod limits;
 mod matrix;
 mod messages;
+mod oauth;
 mod official;
 mod planes;
 mod remote;

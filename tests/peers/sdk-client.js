@@ -27,9 +27,9 @@ export async function createClient(isV1, options) {
 
 export const withKey = (key) => ({ requestInit: { headers: { Authorization: `Bearer ${key}` } } });
 
-export async function httpTransport(isV1, url, key) {
+export async function httpTransport(isV1, url, key, options = withKey(key)) {
   const { StreamableHTTPClientTransport } = await import(
     isV1 ? "@modelcontextprotocol/sdk/client/streamableHttp.js" : "@modelcontextprotocol/client"
   );
-  return new StreamableHTTPClientTransport(new URL(url), withKey(key));
+  return new StreamableHTTPClientTransport(new URL(url), options);
 }

@@ -21,9 +21,11 @@ async def sample(_context, _params):
 
 
 @asynccontextmanager
-async def http_transport(url, headers):
+async def http_transport(url, headers, auth=None):
     async with (
-        httpx.AsyncClient(headers=headers, timeout=60, trust_env=False) as http,
+        httpx.AsyncClient(
+            headers=headers, auth=auth, timeout=60, trust_env=False
+        ) as http,
         streamable_http_client(url, http_client=http) as streams,
     ):
         yield streams[:2]
