@@ -51,6 +51,9 @@ pub enum Rebuff {
     UnknownSigningKey,
 }
 
+/// A token's digest, and the server that it was shown to.
+type Showing = ([u8; 32], ServerName);
+
 /// What a worker needs to check tokens.
 #[derive(Clone, Default)]
 pub struct Tokens {
@@ -60,8 +63,8 @@ pub struct Tokens {
     pub signing_keys: HashMap<String, Rc<SigningKeys>>,
     /// Families, and until when that matters.
     pub revoked: HashMap<u64, SystemTime>,
-    /// Under the present snapshot, by the token's digest and the server.
-    pub checked: RefCell<HashMap<([u8; 32], ServerName), Rc<Credential>>>,
+    /// Under the present snapshot.
+    pub checked: RefCell<HashMap<Showing, Rc<Credential>>>,
 }
 
 impl Credential {
