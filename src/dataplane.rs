@@ -85,7 +85,9 @@ fn find_control_plane(data: &Path, address: String) -> Result<(Destination, Join
         (Some(given), found) if found.as_ref() != Some(&given) => {
             Ok((Destination::Address(address), given))
         }
-        (_, Some(token)) => Ok((Destination::Folder(data.to_owned()), token)),
+        (_, Some(token)) => {
+            Ok((Destination::Folder(data.to_owned(), DataDir::find_join_token), token))
+        }
         (_, None) => bail!(
             "no control plane has used the data folder {}; start one there first, or set {TOKEN_VARIABLE} to what `toolquay join-token` prints",
             data.display()

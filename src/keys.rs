@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use toolquay_config::{Scope, ServerName};
-use toolquay_controlplane::api::{CreatedKey, KeyInfo, NewKey};
+use toolquay_controlplane::api::{CreatedKey, DataPlane, KeyInfo, NewKey};
 
 use crate::admin::{Admin, member};
 use crate::cli::{Common, variables};
@@ -77,11 +77,18 @@ pub fn run(command: Command, common: &Common) -> Result<()> {
                 describe(keys)
             })
         }
-        Command::Revoke { name } => show(
-            common.json,
-            &Admin::find(common)?.delete(&member("keys", &name))?,
-            |key: &KeyInfo| format!("Revoked `{}`.", key.name),
-        ),
+        Command::Revoke { name } => {
+            let admin = Admin::find(common)?;
+            let revoked = admin.delete(&member("keys", &name))?;
+            show(common.json, &revoked, |key: &KeyInfo| format!("Revoked `{}`.", key.name))?;
+            let planes: Vec<DataPlane> = admin.all("dataplanes", &[])?;
+            for DataPlane { id, url, .. } in planes.iter().filter(|own| !own.joined) {
+                tracing::warn!(
+                    "data plane {id} at {url} is away; if it is running, it takes the key until it is back"
+                );
+            }
+            Ok(())
+        }
     }
 }
 

@@ -36,10 +36,11 @@ impl Desk {
             .insert(stored.key.id, (stored.name.as_str().into(), Arc::new(stored.key.clone())));
     }
 
-    /// Returns the server for which it had credentials of its own.
-    pub fn remove_key(&mut self, id: KeyId) -> Option<ServerName> {
-        let server = self.keys.remove(&id)?.1.servers.first()?.clone();
-        self.secrets.get_mut(&server)?.remove(&Some(id)).map(|_| server)
+    pub fn remove_key(&mut self, id: KeyId) {
+        let key = self.keys.remove(&id);
+        if let Some(secrets) = key.and_then(|(_, key)| self.secrets.get_mut(key.servers.first()?)) {
+            secrets.remove(&Some(id));
+        }
     }
 
     pub fn history(&self, name: &ServerName) -> &[Arc<Deployment>] {

@@ -105,9 +105,9 @@ impl ControlPlane {
         let id = stored.key.id;
         condition.check(Some(&id.to_string()))?;
         self.store.revoke_key(id).await?;
-        let server = desk.remove_key(id).map(|server| desk.server_amendment(&server));
-        self.publish([Amendment::Edit(Edit::RemoveKey(id))].into_iter().chain(server).collect())
-            .await;
+        desk.remove_key(id);
+        // Its server is not offered anew, which would take time by all its callers' credentials.
+        self.publish(vec![Amendment::Edit(Edit::RemoveKey(id))]).await;
         Ok(describe(StoredKey { revoked: true, ..stored }))
     }
 

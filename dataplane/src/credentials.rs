@@ -67,9 +67,6 @@ pub struct Tokens {
     pub checked: RefCell<HashMap<Showing, Rc<Credential>>>,
 }
 
-/// A token's digest, and the server that it was shown to.
-type Showing = ([u8; 32], ServerName);
-
 impl Credential {
     pub fn of_key(key: &Arc<Key>) -> Rc<Self> {
         let (caller, grant) = (Caller::Key(key.id), Arc::new(key.grant.clone()));

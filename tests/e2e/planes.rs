@@ -131,6 +131,34 @@ fn a_data_plane_restarts_from_its_encrypted_snapshot_and_catches_up() {
 }
 
 #[test]
+fn a_frozen_control_plane_fails_the_calls_that_it_relays() {
+    let gateway = control_plane(json!({ "fake": fake(json!({})) }));
+    let plane = gateway.distant_plane();
+    let session = plane.session("fake", &gateway.key);
+    session.assert_works();
+    gateway.signal(Signal::STOP);
+    let mut response = session.call("echo", json!({}));
+    gateway.signal(Signal::CONT);
+    assert_has(response.error(200), "server `fake`");
+    eventually("it serves again", || session.call("echo", json!({})).reply()["result"].is_object());
+}
+
+#[test]
+fn a_local_data_plane_follows_a_new_token_and_a_revocation_names_a_distant_one() {
+    let mut gateway = control_plane(json!({ "fake": fake(json!({})) }));
+    let (local, distant) = (gateway.local_plane(), gateway.distant_plane());
+    let key = gateway.create_key(&["k"]);
+    kill(&mut gateway);
+    fs::remove_file(gateway.data_dir().join("link.key")).unwrap();
+    gateway.start_again();
+    let mut revoke = toolquay(gateway.home.path());
+    revoke.args(["key", "revoke", "k", "--data-dir"]).arg(gateway.data_dir());
+    let warning = String::from_utf8(revoke.output().unwrap().stderr).unwrap();
+    assert!(warning.contains(&distant.address) && !warning.contains(&local.address), "{warning}");
+    assert_eq!(local.client("fake", &key).hello(json!({})).status, 401);
+}
+
+#[test]
 fn data_planes_join_up_and_each_serves_any_session() {
     let gateway = Gateway::with_fake(json!({ "monthly_quota": 12 }));
     let planes = [gateway.local_plane(), gateway.distant_plane()];

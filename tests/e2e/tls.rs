@@ -90,6 +90,22 @@ fn a_hosted_server_can_read_the_certificate_but_not_its_key() {
 }
 
 #[test]
+fn a_running_server_can_read_no_key_in_an_archive_like_certbots() {
+    let (authority, archive) = (Authority::new(), tempfile::tempdir().unwrap());
+    let own = authority.issue("own", &["localhost"]);
+    let keys = [1, 2, 3].map(|number| archive.path().join(format!("privkey{number}.pem")));
+    keys[..2].iter().for_each(|key| _ = fs::copy(&own.key, key).unwrap());
+    let link = authority.folder.path().join("live.pem");
+    std::os::unix::fs::symlink(&keys[1], &link).unwrap();
+    let gateway = authority::start(Setup::default(), &[(&own.chain, &link)]);
+    let secure = Secure { gateway, authority };
+    let read = |path| secure.exchange(&last_call(&secure, "read", json!({ "path": path })));
+    assert_has(read(&own.key), "PRIVATE KEY");
+    fs::copy(&own.key, &keys[2]).unwrap();
+    assert!(keys.iter().all(|key| !read(key).contains("PRIVATE KEY")));
+}
+
+#[test]
 fn commands_reach_the_admin_port_by_https() {
     let secure = Secure::start(Setup::default());
     let url = secure.gateway.welcome["admin_url"].as_str().unwrap();

@@ -187,7 +187,8 @@ impl Launcher {
     }
 
     fn hidden_folders(&self) -> Vec<PathBuf> {
-        self.hidden_folder.iter().flat_map(Tracked::locations).collect()
+        let archives = self.key_files.iter().filter_map(|key| archive_of(key));
+        self.hidden_folder.iter().flat_map(Tracked::locations).chain(archives).collect()
     }
 
     fn hidden_files(&self, secret_files: &[PathBuf]) -> Vec<PathBuf> {
@@ -258,6 +259,14 @@ fn spawn(enclosure: &Enclosure) -> io::Result<Shim> {
         .spawn()?;
     wire::send(socket.as_fd(), enclosure, &[])?;
     Ok(Shim { process, socket })
+}
+
+/// The folder of PEM files that a key's link leads into, as certbot has it. It holds the earlier
+/// keys too, and the later ones.
+fn archive_of(key: &Path) -> Option<PathBuf> {
+    let folder = key.canonicalize().ok().filter(|_| key.is_symlink())?.parent()?.to_owned();
+    let is_pem = |entry: fs::DirEntry| entry.path().extension().is_some_and(|own| own == "pem");
+    fs::read_dir(&folder).ok()?.all(|entry| entry.is_ok_and(is_pem)).then_some(folder)
 }
 
 /// A path that is followed if a folder above it is renamed, as a file server can be asked to do.

@@ -10,6 +10,9 @@ use super::servers::server_in;
 use crate::Error;
 use crate::api::UsageRow;
 
+/// Every other write, a revocation too, waits while usage is stored.
+const ROWS_AT_ONCE: usize = 256;
+
 /// Orders the rows of a month: server, caller, method and tool.
 pub(crate) type UsageCursor = [String; 4];
 
@@ -28,24 +31,31 @@ impl Store {
         Usage { tallies, subjects, .. }: &Usage,
         batches: impl Iterator<Item = (&str, u64)>,
     ) -> Result<(), Error> {
-        let upsert = "INSERT INTO usage (month, server, caller, method, tool, calls, errors, microseconds)
-                      VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
-                      ON CONFLICT (month, server, caller, method, tool) DO UPDATE SET
-                      calls = usage.calls + $6, errors = usage.errors + $7, microseconds = usage.microseconds + $8";
         let mut change = self.pool.begin().await?;
-        for (Series { month, server, caller, method, tool }, tally) in tallies {
-            let errors = tally.count(Outcome::Error) + tally.count(Outcome::ToolError);
-            sqlx::query(upsert)
-                .bind(month.to_string())
-                .bind(server.as_str())
-                .bind(caller.to_string())
-                .bind(method)
-                .bind(tool)
-                .bind(tally.begun.cast_signed())
-                .bind(errors.cast_signed())
-                .bind(i64::try_from(tally.total.as_micros()).unwrap_or_default())
-                .execute(&mut *change)
-                .await?;
+        for some in tallies.chunks(ROWS_AT_ONCE) {
+            let mut upsert = QueryBuilder::new(
+                "INSERT INTO usage (month, server, caller, method, tool, calls, errors, microseconds) ",
+            );
+            upsert.push_values(some, |mut row, (series, tally)| {
+                let Series { month, server, caller, method, tool } = series;
+                let errors = tally.count(Outcome::Error) + tally.count(Outcome::ToolError);
+                row.push_bind(month.to_string())
+                    .push_bind(server.as_str())
+                    .push_bind(caller.to_string())
+                    .push_bind(method)
+                    .push_bind(tool)
+                    .push_bind(tally.begun.cast_signed())
+                    .push_bind(errors.cast_signed())
+                    .push_bind(i64::try_from(tally.total.as_micros()).unwrap_or_default());
+            });
+            upsert.push(
+                " ON CONFLICT (month, server, caller, method, tool) DO UPDATE SET
+                  calls = usage.calls + excluded.calls, errors = usage.errors + excluded.errors,
+                  microseconds = usage.microseconds + excluded.microseconds",
+            );
+            // Only statements of the usual sizes are worth keeping prepared.
+            let is_usual = [1, ROWS_AT_ONCE].contains(&some.len());
+            upsert.build().persistent(is_usual).execute(&mut *change).await?;
         }
         for (caller, subject) in subjects {
             let insert =

@@ -49,13 +49,14 @@ impl Lifeline {
                     Ok(()) => {
                         match runtime::within(EXPLANATION_WAIT, launches.recv_async()).await {
                             Ok(Ok(Launch::Failed(cause))) => cause,
-                            _ => "was stopped, since its shim is out of reach".into(),
+                            _ => "was stopped, since its shim, or the control plane that relays it, is out of reach".into(),
                         }
                     }
                 }
             }
             Ok(Launch::Failed(cause)) => cause,
-            _ => "could not be run: its shim is out of reach".into(),
+            _ => "could not be run: its shim, or the control plane that relays it, is out of reach"
+                .into(),
         };
         let _ = changes.send(Lifecycle::Exited { cause, next: Next::Nothing });
     }

@@ -47,7 +47,7 @@ impl Guest {
         workers: ControlEnd,
     ) -> Self {
         Self {
-            dialler: Arc::new(Dialler { destination, token }),
+            dialler: Arc::new(Dialler::new(destination, token)),
             introduction,
             deputy: RefCell::new(Deputy::new(workers.orders, shelf)),
             reports: workers.reports,
@@ -74,6 +74,7 @@ impl Guest {
         loop {
             tracing::info!("joined the control plane as {}", self.introduction.id);
             let Err(error) = self.carry(connection).await;
+            self.dialler.close_tunnels();
             self.deputy.borrow_mut().leave();
             let cause = frames::explain(&error);
             tracing::warn!("lost the control plane; what is running keeps serving: {cause}");
