@@ -141,8 +141,11 @@ impl Outcome {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
-    /// Those that were let through. They may end in a later tally.
+    /// Those that reached the server, or got a result. They may end in a later tally.
     pub begun: u64,
+    /// Those that ended with neither, and have yet to be given back to their quotas.
+    #[serde(skip)]
+    pub unsent: u64,
     /// By [`Outcome`].
     pub ended: [u64; Outcome::ALL.len()],
     /// By [`DURATION_BOUNDS`].

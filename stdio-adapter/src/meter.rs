@@ -11,17 +11,25 @@ pub struct Meter {
     tally: Rc<RefCell<Tally>>,
     began: Instant,
     outcome: Cell<Outcome>,
+    is_counted: Cell<bool>,
     on_end: Option<Box<dyn FnOnce(Outcome)>>,
 }
 
 impl Meter {
     #[inline]
     pub fn new(tally: Rc<RefCell<Tally>>, began: Instant) -> Self {
-        Self { tally, began, outcome: Cell::new(Outcome::Result), on_end: None }
+        let (outcome, is_counted) = (Cell::new(Outcome::Result), Cell::new(false));
+        Self { tally, began, outcome, is_counted, on_end: None }
     }
 
     pub fn on_end(&mut self, then: impl FnOnce(Outcome) + 'static) {
         self.on_end = Some(Box::new(then));
+    }
+
+    /// The request has reached the server, so it counts however it ends.
+    #[inline]
+    pub fn count(&self) {
+        self.tally.borrow_mut().begun += u64::from(!self.is_counted.replace(true));
     }
 
     /// For any end but a result.
@@ -33,6 +41,10 @@ impl Meter {
 impl Drop for Meter {
     #[inline]
     fn drop(&mut self) {
+        match self.outcome.get() {
+            Outcome::Result | Outcome::ToolError => self.count(),
+            _ => self.tally.borrow_mut().unsent += u64::from(!self.is_counted.get()),
+        }
         self.tally.borrow_mut().note_end(self.outcome.get(), self.began.elapsed());
         if let Some(then) = self.on_end.take() {
             then(self.outcome.get());

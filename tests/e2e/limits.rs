@@ -110,6 +110,21 @@ fn quotas_count_only_calls_that_were_let_through_and_survive_restarts() {
 }
 
 #[test]
+fn a_call_to_a_server_that_cannot_start_costs_no_quota() {
+    let broken = json!({ "command": "sh", "args": ["-c", "exit 1"] });
+    let gateway = Gateway::start(json!({ "fake": fake(json!({})), "broken": broken }));
+    let key = gateway.create_key(&["k", "--monthly-quota", "1"]);
+    assert_has(
+        echo(&gateway.client("broken", &key).stateless(json!({}))).reply().to_string(),
+        r#""mayHaveRun":false"#,
+    );
+    assert_eq!(gateway.json(&["usage"])[0]["calls"], 0);
+    let session = gateway.session("fake", &key);
+    session.assert_works();
+    assert_eq!(echo(&session).status, 429);
+}
+
+#[test]
 fn a_call_that_the_gateway_turns_away_costs_no_quota() {
     let gateway = Gateway::with_fake(json!({ "monthly_quota": 3, "max_instances": 1 }));
     gateway.wait_until_idle("fake");

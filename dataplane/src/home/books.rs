@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use foldhash::HashMap;
-use toolquay_config::usage::{self, Account, Denial, OTHER_TOOLS, Outcome, Series, Tally, Usage};
+use toolquay_config::usage::{self, Account, Denial, OTHER_TOOLS, Series, Tally, Usage};
 use toolquay_config::{Caller, RateLimit, Route};
 use toolquay_protocol::{Message, Method};
 use toolquay_stdio_adapter::Meter;
@@ -83,23 +83,28 @@ impl Books {
         let quotas = if usage::is_call(method) { [of_key, of_server] } else { [None; 2] };
         take_from(quotas, worker, route)?;
 
-        // An error that comes before `send` returns is the gateway's own.
-        let errors = tally.borrow().count(Outcome::Error);
+        let earlier = tally.borrow().unsent;
         let sent = send(Meter::new(Rc::clone(&tally), now));
-        if sent.is_err() || tally.borrow().count(Outcome::Error) > errors {
-            quotas.iter().flatten().for_each(|(_, counter)| counter.give_back());
+        // One that fails before `send` returns was refused by the gateway.
+        let is_refused = tally.borrow().unsent > earlier;
+        give_back(&tally, quotas.map(|own| Some(own?.1)));
+        if is_refused {
             return sent;
         }
-        tally.borrow_mut().begun += 1;
         rate.into_iter().for_each(|rate| page.windows[usize::from(is_handshake)].count(rate, now));
-        Ok(())
+        sent
     }
 
     /// Moves the counts into `usage`, and forgets the callers who have none left.
     pub fn report(&mut self, worker: &Worker, route: &Route, now: Instant, usage: &mut Usage) {
         let window = route.policy.rate_limit.map(|own| own.window).unwrap_or_default();
+        let of_server = self.counter.as_deref().filter(|_| route.policy.monthly_quota.is_some());
         self.pages.retain(|&(caller, _), page| {
+            let of_key = page.quota.as_ref().map(|(_, counter)| &**counter);
             let mut report = |method: Method, tool: &str, tally: &Rc<RefCell<Tally>>| {
+                if usage::is_call(method) {
+                    give_back(tally, [of_key, of_server]);
+                }
                 let counted = tally.take();
                 let has_news = counted != Tally::default();
                 if has_news {
@@ -149,6 +154,14 @@ impl Page {
             && (1..=MAX_TOOL_NAME_BYTES).contains(&name.len())
             && !name.contains(char::is_control);
         Rc::clone(self.tools.entry(if fits { &name } else { OTHER_TOOLS }.into()).or_default())
+    }
+}
+
+/// Returns the calls that never reached the server, as when it could not be started.
+#[inline]
+fn give_back(tally: &RefCell<Tally>, counters: [Option<&Counter>; 2]) {
+    for _ in 0..std::mem::take(&mut tally.borrow_mut().unsent) {
+        counters.iter().flatten().for_each(|counter| counter.give_back());
     }
 }
 

@@ -6,6 +6,7 @@ use toolquay_protocol::{
 
 use super::calls::{Call, Stage};
 use super::{Multiplexer, Outputs, Submission};
+use crate::Meter;
 
 /// Past this many unwritten bytes, calls wait in the backlog, where they can still be withdrawn.
 const HIGH_WATER_BYTES: usize = 256 << 10;
@@ -106,6 +107,9 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         };
         if kept.is_some() && (may_repeat || matches!(stage, Ok(Stage::Following))) {
             call.kept = kept;
+        }
+        if let (Ok(_), Some(asker)) = (&stage, call.asker()) {
+            asker.meter.iter().for_each(Meter::count);
         }
         call.stage = *stage.as_ref().unwrap_or(&call.stage);
         self.calls.insert(number, call);
