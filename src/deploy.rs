@@ -207,7 +207,12 @@ pub fn rollback(name: &ServerName, common: &Common) -> Result<()> {
 
 pub fn remove(name: &ServerName, common: &Common) -> Result<()> {
     let removed = Admin::find(common)?.delete(&format!("servers/{name}"))?;
-    show(common.json, &removed, |Removed { revoked_keys, .. }| {
+    show(common.json, &removed, |Removed { revoked_keys, served_from_file, .. }| {
+        if *served_from_file {
+            return format!(
+                "`{name}` is now served as the configuration file declares it. Its secrets and its callers' files were kept."
+            );
+        }
         let keys = revoked_keys
             .iter()
             .map(|key| format!("\nRevoked `{key}`, which had its own credentials for it."));

@@ -64,6 +64,34 @@ fn apply_is_atomic_idempotent_and_stored() {
 }
 
 #[test]
+fn removing_what_stood_in_for_the_files_entry_keeps_the_data() {
+    needs_sandbox!();
+    let (mut gateway, folder) = (Gateway::empty(), Folder::fake());
+    let from = |place: &str| json!({ "fake": fake(json!({ "env": { "FROM": place } })) });
+    gateway.deploy(folder.path(), &[]);
+    gateway.api().call("PUT /v1/servers/fake/secrets/KEPT", json!({ "value": "a-secret" }));
+    let ada = gateway.create_key(&["ada", "--server", "fake", "--env", "TOKEN=hers"]);
+    gateway.session("fake", &ada).assert_works();
+    let homes = fs::read_dir(gateway.data_dir().join("homes/fake")).unwrap();
+    let notes: Vec<_> = homes.map(|home| home.unwrap().path().join("note")).collect();
+    notes.iter().for_each(|note| fs::write(note, "precious").unwrap());
+    let assert_kept = |gateway: &Gateway| {
+        let env = gateway.session("fake", &ada).about()["env"].take();
+        assert_eq!([&env["FROM"], &env["KEPT"], &env["TOKEN"]], ["file", "a-secret", "hers"]);
+        assert!(!notes.is_empty() && notes.iter().all(|note| note.exists()));
+    };
+
+    gateway.reload(from("file"));
+    assert_eq!(gateway.json(&["remove", "fake"])["served_from_file"], true);
+    assert_kept(&gateway);
+    apply(&gateway, &json!({ "mcpServers": from("apply") }), &[]).unwrap();
+    assert_has(gateway.run(&["remove", "fake"]).unwrap(), "were kept");
+    assert_kept(&gateway);
+    gateway.restart(Signal::KILL);
+    assert_kept(&gateway);
+}
+
+#[test]
 fn apply_fills_the_file_in_where_it_runs_and_hides_it_from_servers() {
     let gateway = Gateway::empty();
     let home = gateway.home.path();

@@ -107,7 +107,8 @@ async fn declare(
     Ok(with_revision(detail.await?, |own| &own.revision))
 }
 
-/// Stop a server, and delete its entry, deployments, secrets and callers' files
+/// Stop a server, and delete its entry, deployments, secrets and callers' files. One that the
+/// configuration file declares too is then served from there, and keeps its secrets and files
 #[utoipa::path(delete, path = "/v1/servers/{name}", tag = "servers", params(Named, Condition), responses((status = OK, body = Removed)))]
 async fn remove_server(
     State(plane): Plane,

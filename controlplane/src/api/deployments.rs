@@ -66,6 +66,8 @@ pub struct Removed {
     pub removed: ServerName,
     /// Those that had credentials of their own for it.
     pub revoked_keys: Vec<String>,
+    /// The configuration file declares it too, so it is served from there and keeps its data.
+    pub served_from_file: bool,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -57,8 +57,13 @@ impl ControlPlane {
         self.deployed(&desk, name, None).inspect(|own| self.fleet.note_build(name, Ok(own.clone())))
     }
 
-    /// Stops a server and deletes all that is stored for it, its callers' files included.
-    pub async fn remove(&self, name: &ServerName, condition: &Condition) -> Result<Removed, Error> {
+    /// Stops a server and deletes all that is stored for it, its callers' files included. If the
+    /// file declares it too, only what was served in place of the file's entry goes.
+    pub async fn remove(
+        self: &Arc<Self>,
+        name: &ServerName,
+        condition: &Condition,
+    ) -> Result<Removed, Error> {
         let check = |desk: &Desk| match desk.is_from_file(name) {
             true => Err(Error::Conflict(format!(
                 "`{name}` is in the configuration file; take it out of that first"
@@ -69,6 +74,14 @@ impl ControlPlane {
         self.cancel_builds(|own| own == name).await;
         let mut desk = self.desk.lock().await;
         check(&desk)?;
+        if desk.file.contains_key(name) {
+            self.yield_to_file(&mut desk, name).await?;
+            return Ok(Removed {
+                removed: name.clone(),
+                revoked_keys: Vec::new(),
+                served_from_file: true,
+            });
+        }
         let folders = [self.fleet.launcher.homes_of(name), Artifact::folder_of(&self.data, name)];
         if desk.history(name).is_empty()
             && !desk.pushed.contains_key(name)
@@ -104,6 +117,26 @@ impl ControlPlane {
         if let Some(bin) = bin {
             bin.empty().await;
         }
-        Ok(Removed { removed: name.clone(), revoked_keys })
+        Ok(Removed { removed: name.clone(), revoked_keys, served_from_file: false })
+    }
+
+    async fn yield_to_file(
+        self: &Arc<Self>,
+        desk: &mut Desk,
+        name: &ServerName,
+    ) -> Result<(), Error> {
+        if desk.pushed.contains_key(name) {
+            self.store.push_servers([(name, None)].into_iter(), None).await?;
+            desk.pushed.remove(name);
+        }
+        if desk.entry(name).is_some() {
+            let secrets = desk.own_secrets(name);
+            self.save_server(desk, name, Vec::new(), secrets).await?;
+        }
+        self.publish_and_try(desk, slice::from_ref(name)).await;
+        if desk.awaits_build(name) {
+            self.rebuild(name);
+        }
+        Ok(())
     }
 }
