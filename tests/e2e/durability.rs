@@ -106,6 +106,12 @@ fn a_full_disk_gives_a_clear_error_and_corrupts_nothing() {
     let mut gateway = setup.start(json!({ "fake": fake(json!({ "isolation": "shared" })) }));
     let (api, session) = (gateway.api(), gateway.operator());
     api.call("PUT /v1/configuration", configuration(1));
+    api.call("PUT /v1/servers/kept", fake(json!({})));
+    let kept = gateway.session("kept", &gateway.key);
+    let instance = kept.about()["instance"].take();
+    let note = gateway.data_dir().join("homes/kept/someone/note");
+    fs::create_dir_all(note.parent().unwrap()).unwrap();
+    fs::write(&note, "precious").unwrap();
     session.assert_works();
 
     let filler = gateway.data_dir().with_file_name("filler");
@@ -115,12 +121,17 @@ fn a_full_disk_gives_a_clear_error_and_corrupts_nothing() {
         (0..1000).map(|n| (n, create(n))).find(|(_, own)| own.status != 201).unwrap();
     assert_has(refused.error(507), "is full, so nothing was changed");
     assert_has(api.send("PUT /v1/configuration", "", &configuration(2)).error(507), "is full");
+    assert_has(api.send("DELETE /v1/servers/kept", "", &Value::Null).error(507), "is full");
+    assert_eq!(fs::read_to_string(&note).unwrap(), "precious");
+    assert_eq!(kept.about()["instance"], instance);
     session.assert_works();
     assert_eq!(applied_configurations(&api), ([1].into(), 20));
 
     fs::remove_file(filler).unwrap();
     assert_eq!(create(made).status, 201);
     assert_eq!(api.get("/v1/usage")["items"][0]["calls"], 2);
+    api.call("DELETE /v1/servers/kept", Value::Null);
+    assert!(!note.exists());
     gateway.restart(Signal::KILL);
     assert_eq!(applied_configurations(&gateway.api()), ([1].into(), 20));
     assert_eq!(

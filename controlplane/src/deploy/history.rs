@@ -1,9 +1,11 @@
 //! Going back to an earlier deployment, and doing away with them all.
 
-use std::slice;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::{io, slice};
 
 use toolquay_config::{Edit, ServerName};
+use toolquay_sandbox::jail;
 
 use super::wish::with_recipe_of;
 use crate::api::{Deployed, DeploymentInfo, Removed};
@@ -91,32 +93,25 @@ impl ControlPlane {
             return Err(Error::no_server(name));
         }
 
-        // The files go before the record does. After a crash between the two, the next server of
-        // this name would otherwise inherit them.
+        // The store goes first, since it alone can refuse. The files follow at once: after a crash
+        // between the two, the next server of this name would inherit them.
+        self.store.remove_server(name).await?;
+        let bin = self.fleet.launcher.set_aside(&folders);
         self.publish(vec![Amendment::Withdraw(name.clone())]).await;
         self.fleet.stop_instances_of(name).await;
-        let removal = async {
-            let bin = self.fleet.launcher.set_aside(&folders)?;
-            if self.store.remove_server(name).await.is_ok() {
-                return Ok(bin);
-            }
-            // On a full disk, the store needs the room that the files take.
-            if let Some(bin) = bin {
-                bin.empty().await;
-            }
-            self.store.remove_server(name).await.map(|()| None)
-        };
-        let removal = removal.await;
-        let revoked = if removal.is_ok() { desk.remove(name) } else { Vec::new() };
+        let deletion = delete(folders).await;
+        let revoked = desk.remove(name);
         let mut amendments = desk.amendments(slice::from_ref(name));
         amendments.extend(revoked.iter().map(|(id, _)| Amendment::Edit(Edit::RemoveKey(*id))));
         self.publish(amendments).await;
         drop(desk);
-        let (bin, revoked_keys) =
-            (removal?, revoked.iter().map(|(_, name)| name.to_string()).collect());
-        if let Some(bin) = bin {
+        if let Ok(Some(bin)) = bin {
             bin.empty().await;
         }
+        deletion.map_err(|error| {
+            Error::Io(format!("delete the files of `{name}`, which is removed"), error)
+        })?;
+        let revoked_keys = revoked.iter().map(|(_, name)| name.to_string()).collect();
         Ok(Removed { removed: name.clone(), revoked_keys, served_from_file: false })
     }
 
@@ -139,4 +134,12 @@ impl ControlPlane {
         }
         Ok(())
     }
+}
+
+/// For what there was no room to set aside, and what an instance has made since.
+async fn delete(folders: [PathBuf; 2]) -> io::Result<()> {
+    let delete = move || {
+        folders.iter().filter(|own| own.exists()).try_for_each(|own| jail::remove_tree(own))
+    };
+    tokio::task::spawn_blocking(delete).await?
 }
