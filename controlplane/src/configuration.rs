@@ -63,8 +63,7 @@ impl ControlPlane {
                 Some(false) => applied.changed.push(name.clone()),
                 Some(true) => applied.unchanged += 1,
             }
-            if is_same != Some(true)
-                || desk.pushed.get(&name).is_some_and(|(own, _)| *own != pushed)
+            if is_same != Some(true) || desk.pushed.get(&name).is_none_or(|(own, _)| *own != pushed)
             {
                 changes.insert(name, Some((pushed, offer)));
             }

@@ -165,7 +165,8 @@ impl ControlPlane {
 
     fn set_file(&self, desk: &mut Desk, servers: Vec<Server>) {
         desk.file = servers.into_iter().map(|own| (own.name.clone(), self.offer(own))).collect();
-        for name in desk.file.keys().filter(|name| !desk.is_from_file(name)) {
+        let is_served = |name, offer| desk.declared(name).is_some_and(|own| own.is_like(offer));
+        for (name, _) in desk.file.iter().filter(|(name, offer)| !is_served(name, offer)) {
             tracing::warn!(
                 "the file's `{name}` is not served, since a server of that name was deployed or applied; rename it, or run `toolquay remove {name}`"
             );

@@ -92,6 +92,20 @@ fn removing_what_stood_in_for_the_files_entry_keeps_the_data() {
 }
 
 #[test]
+fn apply_stores_what_the_file_already_serves_and_restarts_nothing() {
+    let mut gateway = Gateway::with_fake(json!({}));
+    let (session, servers) = (gateway.operator(), json!({ "fake": fake(json!({})) }));
+    let instance = session.about()["instance"].take();
+    assert_eq!(apply(&gateway, &json!({ "mcpServers": servers }), &[]).unwrap()["unchanged"], 1);
+    gateway.reload(servers);
+    assert!(!gateway.stderr().contains("is not served"));
+    gateway.reload(json!({}));
+    assert_eq!(session.about()["instance"], instance);
+    gateway.restart(Signal::KILL);
+    gateway.operator().assert_works();
+}
+
+#[test]
 fn apply_fills_the_file_in_where_it_runs_and_hides_it_from_servers() {
     let gateway = Gateway::empty();
     let home = gateway.home.path();
