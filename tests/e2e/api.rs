@@ -203,6 +203,28 @@ fn collections_come_in_pages_and_commands_read_them_all() {
 }
 
 #[test]
+fn an_unknown_query_parameter_is_refused_and_changes_nothing() {
+    let gateway = Gateway::empty();
+    let api = gateway.api();
+    api.call("PUT /v1/servers/fake", fake(json!({})));
+    for (line, body) in [
+        ("DELETE /v1/servers/fake?dry_run=true", Value::Null),
+        ("DELETE /v1/keys/operator?dry_run", Value::Null),
+        ("PUT /v1/servers/other?dry_run=true", fake(json!({}))),
+        ("POST /v1/keys?limit=1", json!({ "name": "k" })),
+        ("POST /v1/servers/fake/push?dry_run=true", Value::Null),
+        ("GET /v1/usage?limit=1&sever=fake", Value::Null),
+    ] {
+        assert_has(api.send(line, "", &body).error(400), "unknown query parameter");
+    }
+    api.get("/v1/usage?month=2027-01&server=fake&key=operator&limit=1&");
+    api.get("/v1/servers/fake/logs?after=1");
+    api.get("/healthz?probe=1");
+    assert_eq!(names(&gateway), json!(["fake"]));
+    gateway.operator().assert_works();
+}
+
+#[test]
 fn every_error_has_one_shape() {
     let gateway = Gateway::empty();
     let api = gateway.api();

@@ -7,6 +7,7 @@ mod failure;
 mod gateway;
 mod keys;
 mod listener;
+mod parameters;
 mod servers;
 
 use std::sync::Arc;
@@ -40,11 +41,14 @@ pub struct Guard {
 
 pub async fn serve(listener: Listener, plane: Arc<ControlPlane>, guard: Guard) {
     let join_token = JoinToken { token: listener.link.identity.token.to_string() };
-    let router = Router::from(guarded())
+    let strict = |routes: Routes| {
+        Router::from(routes).route_layer(middleware::from_fn(parameters::refuse_unknown))
+    };
+    let router = strict(guarded())
         .layer(Extension(join_token))
         .fallback(async || Error::NotFound("no such URL; see /openapi.json".into()))
         .layer(middleware::from_fn_with_state(Arc::new(guard), authorize))
-        .merge(open())
+        .merge(strict(open()))
         .route("/openapi.json", get(async || Json(document())))
         .layer(middleware::map_response(failure::give_shape))
         .with_state(plane);

@@ -27,9 +27,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(list_log_lines))
 }
 
-/// Unknown parameters are refused, since a misspelt `dry_run` would make the change.
 #[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct ApplyQuery {
     /// Say what would change, and change nothing.
