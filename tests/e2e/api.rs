@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
-use rustix::process::Signal;
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -222,6 +222,22 @@ fn an_unknown_query_parameter_is_refused_and_changes_nothing() {
     api.get("/healthz?probe=1");
     assert_eq!(names(&gateway), json!(["fake"]));
     gateway.operator().assert_works();
+}
+
+#[test]
+fn silent_connections_make_way_for_the_operator() {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+    let gateway = Gateway::empty();
+    let api = gateway.api();
+    let known = api.send("GET /v1/status", "", &Value::Null).connection;
+    let mut silent: Vec<_> = (0..1100).map(|_| Connection::open(&api.address)).collect();
+    api.call("DELETE /v1/keys/operator", Value::Null);
+    let status = || api.framed("GET /v1/status", "", &Value::Null);
+    assert_eq!(known.send(status()).response().status, 200);
+    // Had the oldest gone by their timeout, those just after them would have too.
+    assert_eq!(silent.remove(100).send(status()).response().status, 200);
+    assert!(silent.remove(0).rest().is_empty());
 }
 
 #[test]

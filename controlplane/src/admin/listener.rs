@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::StatusCode;
+use axum::http::{Request, StatusCode};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use rustls::ServerConfig;
@@ -14,14 +16,13 @@ use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::server::{Acceptor, ResolvesServerCert};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::LazyConfigAcceptor;
 use toolquay_link::Host;
 
 use super::failure;
+use super::lobby::{Lobby, Seat};
 
-const MAX_CONNECTIONS: usize = 1024;
 /// For a handshake, and for each request's headers.
 const TIMEOUT: Duration = Duration::from_secs(20);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -37,11 +38,18 @@ pub struct Listener {
 
 impl Listener {
     pub(super) async fn serve(self, router: Router) {
-        let (listener, seats) = (Arc::new(self), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-        while let Ok(seat) = Arc::clone(&seats).acquire_owned().await {
+        let (listener, mut lobby) = (Arc::new(self), Lobby::default());
+        loop {
             match listener.socket.accept().await {
                 Ok((socket, _)) => {
-                    drop(tokio::spawn(Arc::clone(&listener).take(socket, router.clone(), seat)))
+                    let (seat, eviction) = lobby.enter();
+                    let served = Arc::clone(&listener).take(socket, router.clone(), seat);
+                    tokio::spawn(async move {
+                        tokio::select! {
+                            _ = served => {}
+                            () = eviction.notified() => {}
+                        }
+                    });
                 }
                 // Most likely there is no descriptor left.
                 Err(_) => sleep(ACCEPT_RETRY).await,
@@ -53,7 +61,7 @@ impl Listener {
         self: Arc<Self>,
         socket: TcpStream,
         router: Router,
-        seat: impl Send,
+        seat: Seat,
     ) -> io::Result<()> {
         socket.set_nodelay(true)?;
         let mut first = [0];
@@ -71,6 +79,7 @@ impl Listener {
             return speak_http(
                 socket,
                 if may_be_plain { router } else { Router::new().fallback(refusal) },
+                seat,
             )
             .await;
         }
@@ -89,16 +98,21 @@ impl Listener {
         let builder = ServerConfig::builder_with_provider(default_provider().into());
         let builder = builder.with_safe_default_protocol_versions().map_err(io::Error::other)?;
         let tls = builder.with_no_client_auth().with_cert_resolver(certificates);
-        speak_http(timeout(TIMEOUT, hello.into_stream(Arc::new(tls))).await??, router).await
+        speak_http(timeout(TIMEOUT, hello.into_stream(Arc::new(tls))).await??, router, seat).await
     }
 }
 
 async fn speak_http(
     connection: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,
+    seat: Seat,
 ) -> io::Result<()> {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(TIMEOUT);
-    let served = http.serve_connection(TokioIo::new(connection), TowerToHyperService::new(router));
-    served.await.map_err(io::Error::other)
+    let (router, seat) = (TowerToHyperService::new(router), Arc::new(seat));
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(Arc::clone(&seat));
+        router.call(request)
+    });
+    http.serve_connection(TokioIo::new(connection), service).await.map_err(io::Error::other)
 }

@@ -7,6 +7,7 @@ mod failure;
 mod gateway;
 mod keys;
 mod listener;
+mod lobby;
 mod parameters;
 mod servers;
 
@@ -25,6 +26,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 use self::failure::failure;
 pub use self::listener::Listener;
+use self::lobby::Seat;
 use crate::api::{Failure, JoinToken};
 use crate::{ControlPlane, Error};
 
@@ -101,6 +103,9 @@ async fn authorize(State(guard): State<Arc<Guard>>, request: Request, next: Next
     let is_scrape = request.uri().path() == "/metrics" && token == Some(guard.metrics_token);
     if token != Some(guard.token) && !is_scrape {
         return failure(StatusCode::UNAUTHORIZED, &"the admin token is missing or wrong");
+    }
+    if let Some(seat) = request.extensions().get::<Arc<Seat>>().filter(|_| !is_scrape) {
+        seat.leave();
     }
     let (method, uri) = (request.method().clone(), request.uri().clone());
     let response = next.run(request).await;
