@@ -126,6 +126,16 @@ fn a_full_disk_gives_a_clear_error_and_corrupts_nothing() {
     assert_eq!(kept.about()["instance"], instance);
     session.assert_works();
     assert_eq!(applied_configurations(&api), ([1].into(), 20));
+    kept.assert_works();
+    let usage = |query: &str| -> Value {
+        let page = api.get(&format!("/v1/usage?{query}"));
+        let row = |own: &Value| json!([own["server"], own["tool"], own["calls"]]);
+        page["items"].as_array().unwrap().iter().map(row).collect()
+    };
+    let all = json!([["fake", "echo", 2], ["kept", "about", 2], ["kept", "echo", 1]]);
+    assert_eq!([usage("key=operator"), usage("key=k")], [all.clone(), json!([])]);
+    let next = api.get("/v1/usage?limit=2")["next"].take();
+    assert_eq!(usage(&format!("after={}", next.as_str().unwrap())), json!([all[2]]));
 
     fs::remove_file(filler).unwrap();
     assert_eq!(create(made).status, 201);

@@ -19,6 +19,12 @@ pub(crate) struct StoredKey {
 }
 
 impl Store {
+    /// The name of a caller's key, revoked or not, and its `sub`.
+    pub async fn names_of(&self, caller: &str) -> Result<(Option<String>, Option<String>), Error> {
+        let select = "SELECT (SELECT name FROM keys WHERE id = $1), (SELECT subject FROM subjects WHERE id = $1)";
+        Ok(sqlx::query_as(select).bind(caller).fetch_one(&self.pool).await?)
+    }
+
     /// Hands over each in turn, so that they are never in memory twice.
     pub async fn unrevoked_keys(&self, mut take: impl FnMut(StoredKey)) -> Result<(), Error> {
         let mut rows = sqlx::query("SELECT * FROM keys WHERE revoked_at IS NULL").fetch(&self.pool);

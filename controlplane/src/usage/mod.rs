@@ -2,6 +2,7 @@
 
 mod labels;
 mod metrics;
+mod rows;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use self::labels::Labels;
 use self::metrics::Metrics;
 use crate::api::{Page, PageQuery, UsageQuery, UsageRow};
 use crate::fleet::{Amendment, Plane};
-use crate::store::{StoredPlane, UsageCursor, UsageFilter};
+use crate::store::{StoredPlane, UsageFilter};
 use crate::{ControlPlane, Error, lock};
 
 /// What is reported within this time is stored together, unless a quota is spent.
@@ -149,14 +150,12 @@ impl ControlPlane {
         };
         if filter.after.is_none() {
             self.fleet.gather_usage().await;
-            self.store_usage().await?;
+            // What cannot be stored is read from memory.
+            let _ = self.store_usage().await;
         }
-        let rows = self.store.usage(filter, page.limit()? + 1).await?;
+        let rows = self.usage_rows(filter, page.limit()? + 1).await?;
         page.of(rows, |row| {
-            let UsageRow { server, caller, method, tool, .. } = row.clone();
-            let cursor: UsageCursor =
-                [server.to_string(), caller, method, tool.unwrap_or_default()];
-            URL_SAFE_NO_PAD.encode(serde_json::json!(cursor).to_string())
+            URL_SAFE_NO_PAD.encode(serde_json::json!(rows::cursor_of(row)).to_string())
         })
     }
 
