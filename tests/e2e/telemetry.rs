@@ -88,6 +88,20 @@ fn made_up_tool_names_neither_grow_the_metrics_nor_crowd_out_real_tools() {
 }
 
 #[test]
+fn a_listed_tools_first_call_is_its_own_however_long_it_takes() {
+    let gateway = Gateway::with_fake(json!({}));
+    let session = gateway.operator();
+    session.list("tools/list", "name");
+    (0..40).for_each(|n| drop(session.call(&format!("made-up-{n}"), json!({}))));
+    gateway.json(&["usage"]);
+    let _held = session.raw(session.framed(&call_body("hold", json!({ "text": "slow" }))));
+    session.wait_for_line("slow");
+    let usage = gateway.json(&["usage"]);
+    let row = usage.as_array().unwrap().iter().find(|row| row["tool"] == "hold");
+    assert!(row.is_some_and(|row| row["calls"] == 1), "{usage}");
+}
+
+#[test]
 fn spans_follow_traceparent_and_servers_are_told_of_them() {
     let collector = Remote::start(Command::new(peer(".venv/bin/python")).arg(peer("collector.py")));
     let env = vec![("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector.url.clone().leak())];

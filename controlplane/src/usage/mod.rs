@@ -15,7 +15,7 @@ use toolquay_config::link::Order;
 use toolquay_config::usage::{Account, Month, Spent, Usage, UsageSum};
 use toolquay_config::{Edit, ServerName};
 
-use self::labels::Labels;
+use self::labels::{Catalogues, Labels};
 use self::metrics::Metrics;
 use crate::api::{Page, PageQuery, UsageQuery, UsageRow};
 use crate::fleet::{Amendment, Plane};
@@ -75,8 +75,9 @@ impl ControlPlane {
             }
             *counted = number;
         }
+        let mut catalogues = Catalogues::of(&self.fleet);
         for (series, tally) in &mut usage.tallies {
-            accounts.labels.bound(series, tally);
+            accounts.labels.bound(series, tally, &mut catalogues);
             let more = Spent { month: series.month, calls: tally.begun };
             for account in series.accounts() {
                 let spent = accounts.spent.entry(account.clone());
