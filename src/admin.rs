@@ -1,5 +1,6 @@
 //! The commands' client for the admin API.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -26,6 +27,11 @@ pub struct Admin {
 impl Admin {
     pub fn find(common: &Common) -> Result<Self> {
         let access = match &common.admin_url {
+            Some(url) if !url.starts_with("http://") && !url.starts_with("https://") => {
+                bail!(
+                    "--admin-url must start with http:// or https://, as in http://127.0.0.1:8788"
+                )
+            }
             Some(url) => AdminAccess {
                 url: url.trim_end_matches('/').to_owned(),
                 token: std::env::var(TOKEN_VARIABLE)
@@ -99,10 +105,17 @@ impl Admin {
         let request =
             self.if_match.iter().fold(request, |request, own| request.header("if-match", own));
         let unreachable = || format!("cannot reach the gateway at {url}");
-        let mut response = self
-            .agent
-            .run(request.body(body).with_context(unreachable)?)
-            .with_context(unreachable)?;
+        let mut response = match self.agent.run(request.body(body).with_context(unreachable)?) {
+            Err(ureq::Error::Io(error))
+                if url.starts_with("https://") && error.kind() == ErrorKind::UnexpectedEof =>
+            {
+                bail!(
+                    "{}: it closed the connection; a gateway without certificates takes only http://",
+                    unreachable()
+                )
+            }
+            response => response.with_context(unreachable)?,
+        };
         let status = response.status();
         let body = response
             .body_mut()

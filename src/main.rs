@@ -36,13 +36,15 @@ use self::cli::{Cli, Command, Common, LogFormat};
 fn main() -> ExitCode {
     // There is one of these for each instance, so it is spared the time and memory of the parser.
     let is_shim = std::env::args_os().nth(1).is_some_and(|command| command == SHIM_COMMAND);
-    match if is_shim { internal::shim() } else { run(Cli::parse()) } {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            let _ = writeln!(std::io::stderr(), "error: {error:#}");
-            ExitCode::FAILURE
-        }
+    let cli = (!is_shim).then(Cli::parse);
+    let logs_json = cli.as_ref().is_some_and(|own| own.common.log_format == LogFormat::Json);
+    let Err(error) = cli.map_or_else(internal::shim, run) else { return ExitCode::SUCCESS };
+    if logs_json {
+        tracing::error!("{error:#}");
+    } else {
+        let _ = writeln!(std::io::stderr(), "error: {error:#}");
     }
+    ExitCode::FAILURE
 }
 
 fn run(Cli { command, common }: Cli) -> Result<()> {

@@ -241,6 +241,28 @@ fn silent_connections_make_way_for_the_operator() {
 }
 
 #[test]
+fn a_configuration_cannot_name_a_server_twice() {
+    let gateway = Gateway::empty();
+    let api = gateway.api();
+    let servers = json!({ "servers": { "a": { "disabled": true }, "b": { "disabled": true } } });
+    let request = api.framed("PUT /v1/configuration", "", &servers).replace(r#""b""#, r#""a""#);
+    assert_has(Connection::open(&api.address).send(request).response().error(400), "twice");
+}
+
+#[test]
+fn an_admin_url_with_the_wrong_scheme_is_explained() {
+    let gateway = Gateway::empty();
+    let Api { address, token } = gateway.api();
+    for (scheme, advice) in [("", "must start with http://"), ("https://", "without certificates")]
+    {
+        let mut status = toolquay(gateway.home.path());
+        status.args(["status", "--admin-url", &format!("{scheme}{address}")]);
+        let output = status.env("TOOLQUAY_ADMIN_TOKEN", &token).output().unwrap();
+        assert_has(String::from_utf8_lossy(&output.stderr), advice);
+    }
+}
+
+#[test]
 fn every_error_has_one_shape() {
     let gateway = Gateway::empty();
     let api = gateway.api();

@@ -152,6 +152,7 @@ fn the_log_can_be_json_and_holds_no_secret() {
         setup.start(json!({ "fake": fake(json!({ "env": { "TOKEN": "hush-hush-hush" } })) }));
     let session = gateway.caller(&["k"]);
     session.call("two\nlines", json!({ "text": "an argument" }));
+    gateway.api().send("POST /v1/keys", "", &json!({ "name": 5 }));
     session.call("die", json!({ "status": 9 }));
     eventually("the exit is logged", || gateway.stderr().contains("status 9"));
     let log = gateway.stderr();
@@ -169,8 +170,21 @@ fn the_log_can_be_json_and_holds_no_secret() {
         has(json!({ "level": "DEBUG", "server": "fake", "tool": "die", "outcome": "error" })),
         "{log}"
     );
+    assert!(has(json!({ "path": "/v1/keys", "status": 400 })), "{log}");
     assert!(has(json!({ "level": "WARN", "server": "fake" })), "{log}");
     assert!(
         [&session.key[12..], "hush-hush", "an argument"].iter().all(|secret| !log.contains(secret))
     );
+}
+
+#[test]
+fn a_failed_start_is_logged_as_json_too() {
+    let home = tempfile::tempdir().unwrap();
+    let mut up = toolquay(home.path());
+    up.args(["up", "--log-format", "json", "--config", "/absent.json"]);
+    let output =
+        up.args(["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]).output().unwrap();
+    let line: Value = serde_json::from_slice(&output.stderr).unwrap();
+    assert!(!output.status.success() && line["level"] == "ERROR");
+    assert_has(&line["message"], "absent.json");
 }

@@ -108,7 +108,8 @@ async fn authorize(State(guard): State<Arc<Guard>>, request: Request, next: Next
         seat.leave();
     }
     let (method, uri) = (request.method().clone(), request.uri().clone());
-    let response = next.run(request).await;
+    // Shaped here already, so that the status in the log is the one that is sent.
+    let response = failure::give_shape(next.run(request).await).await;
     if !method.is_safe() {
         tracing::info!(%method, path = uri.path(), status = response.status().as_u16(), "admin request");
     }

@@ -1,6 +1,7 @@
 //! What the admin API takes and returns. Times are RFC 3339, in UTC.
 
 mod deployments;
+mod distinct;
 mod keys;
 mod page;
 mod servers;

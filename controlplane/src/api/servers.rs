@@ -102,7 +102,7 @@ pub struct Settings(pub Entry);
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Configuration {
-    #[serde(alias = "mcpServers")]
+    #[serde(alias = "mcpServers", deserialize_with = "super::distinct::servers")]
     pub servers: BTreeMap<String, Settings>,
     /// Files on the gateway's host that hosted servers must not read, such as the one applied.
     #[serde(default)]
