@@ -67,7 +67,8 @@ fn apply_is_atomic_idempotent_and_stored() {
 fn removing_what_stood_in_for_the_files_entry_keeps_the_data() {
     needs_sandbox!();
     let (mut gateway, folder) = (Gateway::empty(), Folder::fake());
-    let from = |place: &str| json!({ "fake": fake(json!({ "env": { "FROM": place } })) });
+    let from =
+        |place: &str| json!({ "fake": { "source": folder.path(), "env": { "FROM": place } } });
     gateway.deploy(folder.path(), &[]);
     gateway.api().call("PUT /v1/servers/fake/secrets/KEPT", json!({ "value": "a-secret" }));
     let ada = gateway.create_key(&["ada", "--server", "fake", "--env", "TOKEN=hers"]);
@@ -81,8 +82,11 @@ fn removing_what_stood_in_for_the_files_entry_keeps_the_data() {
         assert!(!notes.is_empty() && notes.iter().all(|note| note.exists()));
     };
 
+    gateway.reload(json!({ "fake": fake(json!({})) }));
+    assert_has(gateway.run(&["remove", "fake"]).unwrap_err(), "has no sandbox");
     gateway.reload(from("file"));
     assert_eq!(gateway.json(&["remove", "fake"])["served_from_file"], true);
+    eventually("the file's entry is built", || gateway.status("fake")["deployment"].is_object());
     assert_kept(&gateway);
     apply(&gateway, &json!({ "mcpServers": from("apply") }), &[]).unwrap();
     assert_has(gateway.run(&["remove", "fake"]).unwrap(), "were kept");

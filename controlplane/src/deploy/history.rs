@@ -66,11 +66,8 @@ impl ControlPlane {
         name: &ServerName,
         condition: &Condition,
     ) -> Result<Removed, Error> {
-        let check = |desk: &Desk| match desk.is_from_file(name) {
-            true => Err(Error::Conflict(format!(
-                "`{name}` is in the configuration file; take it out of that first"
-            ))),
-            false => self.check_server(name, condition),
+        let check = |desk: &Desk| {
+            check_against_file(desk, name).and_then(|()| self.check_server(name, condition))
         };
         check(&*self.desk.lock().await)?;
         self.cancel_builds(|own| own == name).await;
@@ -136,10 +133,25 @@ impl ControlPlane {
     }
 }
 
+fn check_against_file(desk: &Desk, name: &ServerName) -> Result<(), Error> {
+    let Some(of_file) = desk.file.get(name) else { return Ok(()) };
+    let is_sandboxed = desk.server(name).is_some_and(|own| own.walls.is_some());
+    if desk.is_from_file(name) {
+        Err(Error::Conflict(format!(
+            "`{name}` is in the configuration file; take it out of that first"
+        )))
+    } else if is_sandboxed && of_file.server.walls.is_none() {
+        // What sandboxed code has written would become the home folder of a program outside.
+        Err(Error::Conflict(format!(
+            "the configuration file's `{name}` has no sandbox, so it cannot take over this one's files; give it one, or take it out of the file first"
+        )))
+    } else {
+        Ok(())
+    }
+}
+
 /// For what there was no room to set aside, and what an instance has made since.
 async fn delete(folders: [PathBuf; 2]) -> io::Result<()> {
-    let delete = move || {
-        folders.iter().filter(|own| own.exists()).try_for_each(|own| jail::remove_tree(own))
-    };
+    let delete = move || folders.iter().try_for_each(|own| jail::remove_tree(own));
     tokio::task::spawn_blocking(delete).await?
 }
