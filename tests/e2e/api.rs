@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
 
-use rustix::process::Signal;
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -61,6 +61,52 @@ fn apply_is_atomic_idempotent_and_stored() {
     gateway.restart(Signal::KILL);
     assert_eq!(names(&gateway), json!(["a", "c"]));
     gateway.session("c", &gateway.key).assert_works();
+}
+
+#[test]
+fn removing_what_stood_in_for_the_files_entry_keeps_the_data() {
+    needs_sandbox!();
+    let (mut gateway, folder) = (Gateway::empty(), Folder::fake());
+    let from =
+        |place: &str| json!({ "fake": { "source": folder.path(), "env": { "FROM": place } } });
+    gateway.deploy(folder.path(), &[]);
+    gateway.api().call("PUT /v1/servers/fake/secrets/KEPT", json!({ "value": "a-secret" }));
+    let ada = gateway.create_key(&["ada", "--server", "fake", "--env", "TOKEN=hers"]);
+    gateway.session("fake", &ada).assert_works();
+    let homes = fs::read_dir(gateway.data_dir().join("homes/fake")).unwrap();
+    let notes: Vec<_> = homes.map(|home| home.unwrap().path().join("note")).collect();
+    notes.iter().for_each(|note| fs::write(note, "precious").unwrap());
+    let assert_kept = |gateway: &Gateway| {
+        let env = gateway.session("fake", &ada).about()["env"].take();
+        assert_eq!([&env["FROM"], &env["KEPT"], &env["TOKEN"]], ["file", "a-secret", "hers"]);
+        assert!(!notes.is_empty() && notes.iter().all(|note| note.exists()));
+    };
+
+    gateway.reload(json!({ "fake": fake(json!({})) }));
+    assert_has(gateway.run(&["remove", "fake"]).unwrap_err(), "has no sandbox");
+    gateway.reload(from("file"));
+    assert_eq!(gateway.json(&["remove", "fake"])["served_from_file"], true);
+    eventually("the file's entry is built", || gateway.status("fake")["deployment"].is_object());
+    assert_kept(&gateway);
+    apply(&gateway, &json!({ "mcpServers": from("apply") }), &[]).unwrap();
+    assert_has(gateway.run(&["remove", "fake"]).unwrap(), "were kept");
+    assert_kept(&gateway);
+    gateway.restart(Signal::KILL);
+    assert_kept(&gateway);
+}
+
+#[test]
+fn apply_stores_what_the_file_already_serves_and_restarts_nothing() {
+    let mut gateway = Gateway::with_fake(json!({}));
+    let (session, servers) = (gateway.operator(), json!({ "fake": fake(json!({})) }));
+    let instance = session.about()["instance"].take();
+    assert_eq!(apply(&gateway, &json!({ "mcpServers": servers }), &[]).unwrap()["unchanged"], 1);
+    gateway.reload(servers);
+    assert!(!gateway.stderr().contains("is not served"));
+    gateway.reload(json!({}));
+    assert_eq!(session.about()["instance"], instance);
+    gateway.restart(Signal::KILL);
+    gateway.operator().assert_works();
 }
 
 #[test]
@@ -157,6 +203,66 @@ fn collections_come_in_pages_and_commands_read_them_all() {
             after = page["next"].as_str().map(|next| format!("&after={next}"));
         }
         assert_eq!([seen.len(), BTreeSet::from_iter(seen).len()], [count; 2]);
+    }
+}
+
+#[test]
+fn an_unknown_query_parameter_is_refused_and_changes_nothing() {
+    let gateway = Gateway::empty();
+    let api = gateway.api();
+    api.call("PUT /v1/servers/fake", fake(json!({})));
+    for (line, body) in [
+        ("DELETE /v1/servers/fake?dry_run=true", Value::Null),
+        ("DELETE /v1/keys/operator?dry_run", Value::Null),
+        ("PUT /v1/servers/other?dry_run=true", fake(json!({}))),
+        ("POST /v1/keys?limit=1", json!({ "name": "k" })),
+        ("POST /v1/servers/fake/push?dry_run=true", Value::Null),
+        ("GET /v1/usage?limit=1&sever=fake", Value::Null),
+    ] {
+        assert_has(api.send(line, "", &body).error(400), "unknown query parameter");
+    }
+    api.get("/v1/usage?month=2027-01&server=fake&key=operator&limit=1&");
+    api.get("/v1/servers/fake/logs?after=1");
+    api.get("/healthz?probe=1");
+    assert_eq!(names(&gateway), json!(["fake"]));
+    gateway.operator().assert_works();
+}
+
+#[test]
+fn silent_connections_make_way_for_the_operator() {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+    let gateway = Gateway::empty();
+    let api = gateway.api();
+    let known = api.send("GET /v1/status", "", &Value::Null).connection;
+    let mut silent: Vec<_> = (0..1100).map(|_| Connection::open(&api.address)).collect();
+    api.call("DELETE /v1/keys/operator", Value::Null);
+    let status = || api.framed("GET /v1/status", "", &Value::Null);
+    assert_eq!(known.send(status()).response().status, 200);
+    // Had the oldest gone by their timeout, those just after them would have too.
+    assert_eq!(silent.remove(100).send(status()).response().status, 200);
+    assert!(silent.remove(0).rest().is_empty());
+}
+
+#[test]
+fn a_configuration_cannot_name_a_server_twice() {
+    let gateway = Gateway::empty();
+    let api = gateway.api();
+    let servers = json!({ "servers": { "a": { "disabled": true }, "b": { "disabled": true } } });
+    let request = api.framed("PUT /v1/configuration", "", &servers).replace(r#""b""#, r#""a""#);
+    assert_has(Connection::open(&api.address).send(request).response().error(400), "twice");
+}
+
+#[test]
+fn an_admin_url_with_the_wrong_scheme_is_explained() {
+    let gateway = Gateway::empty();
+    let Api { address, token } = gateway.api();
+    for (scheme, advice) in [("", "must start with http://"), ("https://", "without certificates")]
+    {
+        let mut status = toolquay(gateway.home.path());
+        status.args(["status", "--admin-url", &format!("{scheme}{address}")]);
+        let output = status.env("TOOLQUAY_ADMIN_TOKEN", &token).output().unwrap();
+        assert_has(String::from_utf8_lossy(&output.stderr), advice);
     }
 }
 

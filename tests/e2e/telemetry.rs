@@ -88,6 +88,20 @@ fn made_up_tool_names_neither_grow_the_metrics_nor_crowd_out_real_tools() {
 }
 
 #[test]
+fn a_listed_tools_first_call_is_its_own_however_long_it_takes() {
+    let gateway = Gateway::with_fake(json!({}));
+    let session = gateway.operator();
+    session.list("tools/list", "name");
+    (0..40).for_each(|n| drop(session.call(&format!("made-up-{n}"), json!({}))));
+    gateway.json(&["usage"]);
+    let _held = session.raw(session.framed(&call_body("hold", json!({ "text": "slow" }))));
+    session.wait_for_line("slow");
+    let usage = gateway.json(&["usage"]);
+    let row = usage.as_array().unwrap().iter().find(|row| row["tool"] == "hold");
+    assert!(row.is_some_and(|row| row["calls"] == 1), "{usage}");
+}
+
+#[test]
 fn spans_follow_traceparent_and_servers_are_told_of_them() {
     let collector = Remote::start(Command::new(peer(".venv/bin/python")).arg(peer("collector.py")));
     let env = vec![("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector.url.clone().leak())];
@@ -138,6 +152,7 @@ fn the_log_can_be_json_and_holds_no_secret() {
         setup.start(json!({ "fake": fake(json!({ "env": { "TOKEN": "hush-hush-hush" } })) }));
     let session = gateway.caller(&["k"]);
     session.call("two\nlines", json!({ "text": "an argument" }));
+    gateway.api().send("POST /v1/keys", "", &json!({ "name": 5 }));
     session.call("die", json!({ "status": 9 }));
     eventually("the exit is logged", || gateway.stderr().contains("status 9"));
     let log = gateway.stderr();
@@ -155,8 +170,21 @@ fn the_log_can_be_json_and_holds_no_secret() {
         has(json!({ "level": "DEBUG", "server": "fake", "tool": "die", "outcome": "error" })),
         "{log}"
     );
+    assert!(has(json!({ "path": "/v1/keys", "status": 400 })), "{log}");
     assert!(has(json!({ "level": "WARN", "server": "fake" })), "{log}");
     assert!(
         [&session.key[12..], "hush-hush", "an argument"].iter().all(|secret| !log.contains(secret))
     );
+}
+
+#[test]
+fn a_failed_start_is_logged_as_json_too() {
+    let home = tempfile::tempdir().unwrap();
+    let mut up = toolquay(home.path());
+    up.args(["up", "--log-format", "json", "--config", "/absent.json"]);
+    let output =
+        up.args(["--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0"]).output().unwrap();
+    let line: Value = serde_json::from_slice(&output.stderr).unwrap();
+    assert!(!output.status.success() && line["level"] == "ERROR");
+    assert_has(&line["message"], "absent.json");
 }

@@ -7,6 +7,8 @@ mod failure;
 mod gateway;
 mod keys;
 mod listener;
+mod lobby;
+mod parameters;
 mod servers;
 
 use std::sync::Arc;
@@ -24,6 +26,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 use self::failure::failure;
 pub use self::listener::Listener;
+use self::lobby::Seat;
 use crate::api::{Failure, JoinToken};
 use crate::{ControlPlane, Error};
 
@@ -40,11 +43,14 @@ pub struct Guard {
 
 pub async fn serve(listener: Listener, plane: Arc<ControlPlane>, guard: Guard) {
     let join_token = JoinToken { token: listener.link.identity.token.to_string() };
-    let router = Router::from(guarded())
+    let strict = |routes: Routes| {
+        Router::from(routes).route_layer(middleware::from_fn(parameters::refuse_unknown))
+    };
+    let router = strict(guarded())
         .layer(Extension(join_token))
         .fallback(async || Error::NotFound("no such URL; see /openapi.json".into()))
         .layer(middleware::from_fn_with_state(Arc::new(guard), authorize))
-        .merge(open())
+        .merge(strict(open()))
         .route("/openapi.json", get(async || Json(document())))
         .layer(middleware::map_response(failure::give_shape))
         .with_state(plane);
@@ -98,8 +104,12 @@ async fn authorize(State(guard): State<Arc<Guard>>, request: Request, next: Next
     if token != Some(guard.token) && !is_scrape {
         return failure(StatusCode::UNAUTHORIZED, &"the admin token is missing or wrong");
     }
+    if let Some(seat) = request.extensions().get::<Arc<Seat>>().filter(|_| !is_scrape) {
+        seat.leave();
+    }
     let (method, uri) = (request.method().clone(), request.uri().clone());
-    let response = next.run(request).await;
+    // Shaped here already, so that the status in the log is the one that is sent.
+    let response = failure::give_shape(next.run(request).await).await;
     if !method.is_safe() {
         tracing::info!(%method, path = uri.path(), status = response.status().as_u16(), "admin request");
     }

@@ -27,9 +27,7 @@ pub(super) fn routes() -> Routes {
         .routes(routes!(list_log_lines))
 }
 
-/// Unknown parameters are refused, since a misspelt `dry_run` would make the change.
 #[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 struct ApplyQuery {
     /// Say what would change, and change nothing.
@@ -107,7 +105,8 @@ async fn declare(
     Ok(with_revision(detail.await?, |own| &own.revision))
 }
 
-/// Stop a server, and delete its entry, deployments, secrets and callers' files
+/// Stop a server, and delete its entry, deployments, secrets and callers' files. One that the
+/// configuration file declares too is then served from there, and keeps its secrets and files
 #[utoipa::path(delete, path = "/v1/servers/{name}", tag = "servers", params(Named, Condition), responses((status = OK, body = Removed)))]
 async fn remove_server(
     State(plane): Plane,

@@ -2,6 +2,7 @@
 
 mod labels;
 mod metrics;
+mod rows;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -14,11 +15,11 @@ use toolquay_config::link::Order;
 use toolquay_config::usage::{Account, Month, Spent, Usage, UsageSum};
 use toolquay_config::{Edit, ServerName};
 
-use self::labels::Labels;
+use self::labels::{Catalogues, Labels};
 use self::metrics::Metrics;
 use crate::api::{Page, PageQuery, UsageQuery, UsageRow};
 use crate::fleet::{Amendment, Plane};
-use crate::store::{StoredPlane, UsageCursor, UsageFilter};
+use crate::store::{StoredPlane, UsageFilter};
 use crate::{ControlPlane, Error, lock};
 
 /// What is reported within this time is stored together, unless a quota is spent.
@@ -74,8 +75,9 @@ impl ControlPlane {
             }
             *counted = number;
         }
+        let mut catalogues = Catalogues::of(&self.fleet);
         for (series, tally) in &mut usage.tallies {
-            accounts.labels.bound(series, tally);
+            accounts.labels.bound(series, tally, &mut catalogues);
             let more = Spent { month: series.month, calls: tally.begun };
             for account in series.accounts() {
                 let spent = accounts.spent.entry(account.clone());
@@ -149,14 +151,12 @@ impl ControlPlane {
         };
         if filter.after.is_none() {
             self.fleet.gather_usage().await;
-            self.store_usage().await?;
+            // What cannot be stored is read from memory.
+            let _ = self.store_usage().await;
         }
-        let rows = self.store.usage(filter, page.limit()? + 1).await?;
+        let rows = self.usage_rows(filter, page.limit()? + 1).await?;
         page.of(rows, |row| {
-            let UsageRow { server, caller, method, tool, .. } = row.clone();
-            let cursor: UsageCursor =
-                [server.to_string(), caller, method, tool.unwrap_or_default()];
-            URL_SAFE_NO_PAD.encode(serde_json::json!(cursor).to_string())
+            URL_SAFE_NO_PAD.encode(serde_json::json!(rows::cursor_of(row)).to_string())
         })
     }
 
