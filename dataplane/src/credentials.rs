@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use toolquay_config::{
     Caller, Digest, Grant, Key, KeyId, ListView, Route, Scope, ServerName, SubjectId,
 };
-use toolquay_oauth::{Bearer, Fault, Seal, SigningKeys, Verified};
+use toolquay_oauth::{Bearer, Fault, Seal, SigningKeys, Verified, scopes};
 use toolquay_stdio_adapter::ScopeSet;
 use url::Url;
 
@@ -91,6 +91,20 @@ impl Credential {
             _ => grant.covers(scope),
         };
         self.token.is_some() && self.key.as_deref().is_none_or(allows)
+    }
+}
+
+/// Whether a token's grant lets it use less than its key may or, with no key, its issuer can give.
+pub fn is_narrowed(grant: &Grant, key: Option<&Key>, route: &Route) -> bool {
+    let all = scopes::usual();
+    let exceeds = |most: &Grant| {
+        let usable = most.intersection(&all).0;
+        usable.iter().any(|scope| !matches!(scope, Scope::List(_)) && !grant.covers(scope))
+    };
+    match (key, route.policy.issuer.as_deref().and_then(|issuer| issuer.scopes.as_ref())) {
+        (Some(key), _) => exceeds(&key.grant),
+        (None, Some(offered)) => offered.values().any(exceeds),
+        (None, None) => exceeds(&all),
     }
 }
 

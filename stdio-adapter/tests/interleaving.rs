@@ -274,7 +274,7 @@ impl World {
             }
             Step::Listen(session) => {
                 let (client, recipient) = self.open(session, Value::Null);
-                self.mux.listen(client.session, recipient.address, false, &mut self.clients);
+                self.mux.listen(&client, recipient.address, false, &mut self.clients);
             }
             Step::ServerSleeps => {
                 self.mux.sleep("slept", self.now, &mut self.clients);

@@ -64,7 +64,11 @@ const tools = {
     }
     return value("done");
   },
-  log: ({ level, data }) => value(notify("message", { level, data }) && "logged"),
+  log: ({ level, data, afterReply }, { id }) => {
+    if (!afterReply) return value(notify("message", { level, data }) && "logged");
+    send({ id, result: value("logged") });
+    notify("message", { level, data });
+  },
   flood: async ({ times }, request) => {
     for (let turn = 0; turn < times; turn++) progress(request, "x".repeat(1 << 16));
     await new Promise((resolve) => print("", resolve));

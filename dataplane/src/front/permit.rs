@@ -82,7 +82,7 @@ fn check_request(
     }
     match method {
         Method::Initialize | Method::Discover | Method::Ping | Method::SetLevel => Ok(()),
-        // A task is known only to the caller whose permitted call began it.
+        // The instance knows whose task it is and of which tool, so it does the checking.
         Method::Task(_) => Ok(()),
         Method::List(listing) => {
             let view = |own: &Credential| {

@@ -182,7 +182,7 @@ impl Hosted {
             Action::Listen | Action::OpenStream => {
                 let carries_replies = matches!(call.action, Action::OpenStream);
                 instance.drive(worker, |mux, out| {
-                    mux.listen(client.session, recipient.address, carries_replies, out)
+                    mux.listen(client, recipient.address, carries_replies, out)
                 })
             }
             Action::Disconnect => instance

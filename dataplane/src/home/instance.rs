@@ -18,6 +18,7 @@ use toolquay_stdio_adapter::{Client, Event, ListFilter, Multiplexer, Outputs};
 use super::common::Common;
 use super::process::Process;
 use crate::buffers::{self, LARGE_BYTES};
+use crate::credentials::is_narrowed;
 use crate::mail::Address;
 use crate::remote::Link;
 use crate::runtime;
@@ -280,6 +281,16 @@ impl Outputs<Address> for Effects<'_> {
 
     fn may_read(&self, client: &Client, uri: &str) -> bool {
         self.grant(client).is_none_or(|grant| grant.allows(Feature::Resources, uri))
+    }
+
+    fn may_call(&self, client: &Client, tool: &str) -> bool {
+        self.grant(client).is_none_or(|grant| grant.allows(Feature::Tools, tool))
+    }
+
+    fn is_narrowed(&self, client: &Client) -> bool {
+        let route = &self.instance.common.server.route;
+        let grant = client.scopes.and_then(|_| self.grant(client));
+        grant.is_some_and(|own| is_narrowed(&own, self.worker.routes().key(client.caller), route))
     }
 
     fn clock(&self) -> Instant {

@@ -89,6 +89,9 @@ pub(super) struct Story {
     pub allows_task: bool,
     /// The client asked for a task, in the legacy way.
     pub wants_task: bool,
+    /// What it calls, if it may become a task. Not noted for a stateless client without a token,
+    /// since any of its calls may.
+    pub tool: Option<Box<str>>,
     /// The URI or task that it awaits.
     pub subject: Option<Rc<str>>,
     /// What the client lacked to answer a question.

@@ -131,6 +131,12 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             let story = call.story_mut();
             (story.wants_task, story.allows_task) =
                 (offers_tasks, offers_tasks || server == Era::Legacy);
+            story.tool = message.name().map(Box::from);
+        } else if call.client.scopes.is_some()
+            && call.method == Method::CallTool
+            && call.client.hello.capabilities.has(ClientCapabilities::TASKS)
+        {
+            call.story_mut().tool = message.name().map(Box::from);
         }
         match (call.client.era(), server) {
             (Era::Legacy, Era::Legacy) => {

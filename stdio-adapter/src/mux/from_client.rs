@@ -51,16 +51,17 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
     /// HTTP+SSE transport it `carries_replies` too.
     pub fn listen(
         &mut self,
-        session: SessionId,
+        client: &Client,
         address: A,
         carries_replies: bool,
         out: &mut impl Outputs<A>,
     ) {
-        let Some(session) = self.sessions.by_id.get_mut(&session) else {
+        let Some(session) = self.sessions.by_id.get_mut(&client.session) else {
             return out.deliver(address, Event::Closed);
         };
         session.close_listener(out);
         (session.listener, session.carries_replies) = (Some(address), carries_replies);
+        session.listener_scopes = client.scopes;
         out.deliver(address, Event::Listening);
         self.ask_held_questions(out);
     }

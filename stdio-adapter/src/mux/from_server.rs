@@ -235,10 +235,10 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
     }
 
     /// Routes a log message or the like, which names no call.
-    fn unlabelled(&self, message: &Message, about: Option<u64>, out: &mut impl Outputs<A>) {
+    fn unlabelled<O: Outputs<A>>(&self, message: &Message, about: Option<u64>, out: &mut O) {
         let level = message.level();
         let mut heard = false;
-        let mut offer = |address: Option<A>, least: Option<Level>| {
+        let mut offer = |address: Option<A>, least: Option<Level>, out: &mut O| {
             heard |= address.is_some();
             if let Some(address) = address.filter(|_| level.is_none() || level >= least) {
                 out.deliver(address, Event::Message(message.unchanged()));
@@ -252,10 +252,11 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             Owner::Call(_, call) if call.client.era() == Era::Modern => offer(
                 call.stream().copied().filter(|_| level.is_none() || call.level.is_some()),
                 call.level,
+                out,
             ),
             Owner::Call(_, call) => {
                 if let Some(own) = self.sessions.by_id.get(&call.client.session) {
-                    offer(call.stream().copied().or(own.listener), own.level);
+                    offer(call.stream().copied().or(own.listener), own.level, out);
                 }
             }
             // Every session here is one caller's, and so is all that the process has to say.
@@ -264,7 +265,13 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
                     own.client.era() == Era::Legacy
                         && self.withdrawn.keys().all(|other| other == *id)
                 });
-                sessions.for_each(|(_, own)| offer(own.listener, own.level));
+                let is_alone = self.profile.isolation == Isolation::Session;
+                for (_, own) in sessions {
+                    // It may be about another session's work, which this token does not allow.
+                    if is_alone || !out.is_narrowed(&own.hearer()) {
+                        offer(own.listener, own.level, out);
+                    }
+                }
             }
             Owner::Nobody | Owner::Unknown => {}
         }

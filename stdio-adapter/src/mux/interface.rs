@@ -195,6 +195,9 @@ pub trait Outputs<A> {
     /// What must be taken out of a list before `client` sees it.
     fn list_filter(&self, client: &Client, listing: Listing) -> Option<ListFilter>;
     fn may_read(&self, client: &Client, uri: &str) -> bool;
+    fn may_call(&self, client: &Client, tool: &str) -> bool;
+    /// Whether it has shown a token that allows less than its caller may have.
+    fn is_narrowed(&self, client: &Client) -> bool;
     /// The exact time. The one that each step is given may be coarse.
     fn clock(&self) -> Instant;
     /// The time of day, as RFC 3339.

@@ -17,7 +17,7 @@ use toolquay_protocol::{Code, Era, Id, Level, RpcError, Splice};
 
 use super::calls::Waiter;
 use super::questions::OpenQuestion;
-use super::{Client, Event, Multiplexer, Outputs, SessionId};
+use super::{Client, Event, Multiplexer, Outputs, ScopeSet, SessionId};
 
 const MAX_SESSIONS: usize = 32_768;
 /// For each caller, so that one cannot use up another's.
@@ -31,6 +31,8 @@ const BLANK_LIFETIME: Duration = Duration::from_secs(30);
 pub(super) struct Session<A> {
     pub client: Client,
     pub listener: Option<A>,
+    /// Those of the token that opened the listener.
+    pub listener_scopes: Option<ScopeSet>,
     /// The listener is the stream of the HTTP+SSE transport.
     pub carries_replies: bool,
     pub level: Option<Level>,
@@ -197,6 +199,7 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         let session = Session {
             client: *client,
             listener: None,
+            listener_scopes: client.scopes,
             carries_replies: false,
             subscription: None,
             level: None,
@@ -382,6 +385,11 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
 impl<A> Session<A> {
     fn is_blank(&self) -> bool {
         self.level.is_none() && self.subscriptions.is_empty()
+    }
+
+    /// The client as it was when it opened the listener.
+    pub fn hearer(&self) -> Client {
+        Client { scopes: self.listener_scopes, ..self.client }
     }
 
     /// Whether it subscribes to something that `uri` is a part of.

@@ -39,11 +39,20 @@ struct Record {
     task: Task,
     /// The client that started it.
     client: Client,
+    tool: Option<Box<str>>,
     /// Once it has ended: the reply in that client's form, and until when it is kept.
     outcome: Option<(Held<Message<'static>>, Instant)>,
 }
 
 impl Record {
+    /// A task is its caller's, but a token may allow less than its caller has.
+    fn is_open_to<A>(&self, client: &Client, out: &impl Outputs<A>) -> bool {
+        match &self.tool {
+            Some(tool) if client.scopes.is_some() => out.may_call(client, tool),
+            _ => !out.is_narrowed(client),
+        }
+    }
+
     fn reply(&self) -> Option<&Message<'static>> {
         self.outcome.as_ref().map(|(reply, _)| &reply.value)
     }
@@ -136,7 +145,8 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             asker.reply(&task.announcement(call.client.era()), out);
         }
         call.deadline = self.now + LONGEST_RUN;
-        self.tasks.records.insert(key, Record { task, client: call.client, outcome: None });
+        let tool = call.story().and_then(|story| story.tool.clone());
+        self.tasks.records.insert(key, Record { task, client: call.client, tool, outcome: None });
     }
 
     pub(super) fn task_request(
@@ -154,8 +164,8 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
             {
                 Err(ClientCapabilities::TASKS.missing())
             }
-            TaskMethod::List => Ok(self.list_tasks(key.0)),
-            _ if !self.tasks.records.contains_key(&key) => {
+            TaskMethod::List => Ok(self.list_tasks(key.0, |record| record.is_open_to(client, out))),
+            _ if !self.tasks.records.get(&key).is_some_and(|own| own.is_open_to(client, out)) => {
                 Err(RpcError::invalid_params("the task is unknown or has expired"))
             }
             TaskMethod::Get => Ok(self.report(&key, era)),
@@ -183,9 +193,10 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
         }
     }
 
-    fn list_tasks(&self, owner: Served) -> String {
+    fn list_tasks(&self, owner: Served, is_shown: impl Fn(&Record) -> bool) -> String {
+        let all = self.tasks.records.iter();
         let mut own: Vec<_> =
-            self.tasks.records.iter().filter(|((other, _), _)| *other == owner).collect();
+            all.filter(|((other, _), record)| *other == owner && is_shown(record)).collect();
         own.sort_by_key(|(_, record)| &record.task.created_at);
         let reports: Vec<_> =
             own.into_iter().map(|(key, _)| self.report(key, Era::Legacy)).collect();
@@ -371,15 +382,16 @@ impl<A: Copy + PartialEq> Multiplexer<A> {
     }
 
     fn tell_of_task(&self, key: &Key, out: &mut impl Outputs<A>) {
-        let Some(Record { client: starter, .. }) = self.tasks.records.get(key) else { return };
+        let Some(record) = self.tasks.records.get(key) else { return };
         for session in self.sessions.by_id.values() {
             let follows = match &session.subscription {
                 Some(own) => own.tasks.iter().any(|id| self::key(&session.client, id) == *key),
-                None => session.client.session == starter.session,
+                None => session.client.session == record.client.session,
             };
             let era = session.client.era();
             let method = Method::TaskChanged(era).name().unwrap_or_default();
             if let Some(listener) = session.listener.filter(|_| follows)
+                && record.is_open_to(&session.hearer(), out)
                 && let Ok(notice) =
                     render::parsed(render::raw(None, method, &self.report(key, era)))
             {

@@ -66,6 +66,14 @@ impl<T: Audience> Outputs<usize> for Host<T> {
         true
     }
 
+    fn may_call(&self, _: &Client, _: &str) -> bool {
+        true
+    }
+
+    fn is_narrowed(&self, _: &Client) -> bool {
+        false
+    }
+
     fn clock(&self) -> Instant {
         Instant::now()
     }

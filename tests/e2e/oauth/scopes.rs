@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::app::{App, scopes_to_ask_for};
-use crate::support::{Gateway, Session, assert_has};
+use crate::support::{Fixture, Gateway, Session, assert_has};
 
 const ECHO: [(&str, &str); 1] = [("scope", "tools:call:echo")];
 
@@ -50,4 +50,61 @@ fn lists_follow_the_token_of_each_request_even_in_one_session() {
             assert!(whole.list("tools/list", "name").contains(&"about".into()));
         }
     }
+}
+
+#[test]
+fn a_token_reaches_only_the_tasks_of_tools_that_it_may_call() {
+    for era in ["legacy", "modern"] {
+        let fixture = Fixture::new(era, "stdio");
+        let gateway = Gateway::start(json!({ "fake": fixture.entry }));
+        let app = App::register(&gateway.address);
+        let token = |scope| app.tokens(&gateway.key, &[("scope", scope)]).access;
+        let (narrow, fit) = (token("tools:call:echo"), token("tools:call:slow_*"));
+        let can =
+            json!({ "elicitation": {}, "extensions": { "io.modelcontextprotocol/tasks": {} } });
+        let legacy = |key: &str| {
+            gateway.client("fake", key).initialize_as("2025-11-25", json!({ "elicitation": {} }))
+        };
+        let modern = |key: &str| gateway.client("fake", key).stateless(can.clone());
+
+        let owner = legacy(&gateway.key);
+        let mut stream = Session { key: narrow.clone(), ..owner.clone() }.listen();
+        let call = json!({ "name": "slow_greeting", "arguments": {}, "task": {} });
+        let task = json!({ "taskId": owner.result("tools/call", call)["task"]["taskId"] });
+        let (outsider, insider) = (legacy(&narrow), legacy(&fit));
+        for method in ["tasks/get", "tasks/result", "tasks/cancel"] {
+            assert_has(outsider.request(method, task.clone()).error(200), "unknown");
+        }
+        assert_eq!(outsider.list("tasks/list", "taskId").len(), 0);
+        assert_eq!(insider.list("tasks/list", "taskId").len(), 1);
+        assert_eq!(insider.result("tasks/cancel", task)["status"], "cancelled");
+        owner.end();
+        assert_eq!(stream.event(), None);
+
+        let call = json!({ "name": "slow_greeting", "arguments": {} });
+        let (same_tool, whole) =
+            (token("tools:call:slow_greeting"), app.tokens(&gateway.key, &[]).access);
+        for (starter, reader) in [(&fit, &same_tool), (&gateway.key, &whole)] {
+            let task =
+                json!({ "taskId": modern(starter).result("tools/call", call.clone())["taskId"] });
+            assert_has(modern(&narrow).request("tasks/get", task.clone()).error(200), "unknown");
+            modern(reader).result("tasks/cancel", task);
+        }
+    }
+}
+
+#[test]
+fn a_log_message_about_no_call_passes_a_narrow_token_by() {
+    let gateway = Gateway::with_fake(json!({}));
+    let app = App::register(&gateway.address);
+    let [narrow, whole] = [&ECHO[..], &[]].map(|scope| app.tokens(&gateway.key, scope));
+    // What counts is the token that opens the stream.
+    let narrow = Session { key: narrow.access, ..gateway.operator() };
+    let (mut unheard, mut heard) = (narrow.listen(), app.session(&whole).listen());
+    gateway
+        .operator()
+        .value("log", json!({ "level": "error", "data": "late", "afterReply": true }));
+    assert_eq!(heard.event().unwrap()["method"], "notifications/message");
+    narrow.end();
+    assert_eq!(unheard.event(), None);
 }
