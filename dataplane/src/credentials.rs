@@ -22,6 +22,7 @@ use crate::worker::Worker;
 const MAX_REMEMBERED_TOKENS: usize = 8192;
 pub const UNKNOWN_KEY: &str = "the key is unknown or was revoked";
 pub const EXPIRED_KEY: &str = "the key has expired";
+pub const REVOKED_TOKEN: &str = "the token was revoked";
 
 pub struct Credential {
     pub caller: Caller,
@@ -36,6 +37,8 @@ pub struct Token {
     /// Stands for the grant.
     pub scopes: ScopeSet,
     pub asked: Asked,
+    /// The consent that it came of. `None` for an outside issuer's.
+    pub family: Option<u64>,
 }
 
 /// What a token's client asked for, and must ask for again to get more.
@@ -167,8 +170,7 @@ fn check_own_token(
     }
     let of_key =
         routes.credential(token.key).filter(|_| !routes.tokens.revoked.contains_key(&token.family));
-    let Credential { caller, key, grant, .. } =
-        &*of_key.ok_or(Rebuff::Invalid("the token was revoked"))?;
+    let Credential { caller, key, grant, .. } = &*of_key.ok_or(Rebuff::Invalid(REVOKED_TOKEN))?;
     let grant = grant.intersection(&token.scopes);
     Ok(Credential {
         caller: *caller,
@@ -176,6 +178,7 @@ fn check_own_token(
         token: Some(Token {
             scopes: scope_set(routes, &grant),
             asked: Asked::OfTheGateway(token.scopes),
+            family: Some(token.family),
         }),
         grant: Arc::new(grant),
         expires: Some(token.expires),
@@ -200,7 +203,11 @@ fn check_jwt(
     })?;
     let caller = Caller::Subject(SubjectId::of(&routes.settings.secret, &issuer.url, &subject));
     worker.subjects.borrow_mut().push((caller, format!("{subject:.256}")));
-    let token = Token { scopes: scope_set(routes, &grant), asked: Asked::OfAnIssuer(claimed) };
+    let token = Token {
+        scopes: scope_set(routes, &grant),
+        asked: Asked::OfAnIssuer(claimed),
+        family: None,
+    };
     Ok(Credential {
         caller,
         key: None,

@@ -261,7 +261,8 @@ fn end_with_token(slot: &Slot, admitted: &Admitted) {
     let token = admitted.pass.credential.as_ref().filter(|own| own.token.is_some());
     let left = token.and_then(|own| own.expires).map(|end| end.duration_since(SystemTime::now()));
     let end = left.and_then(|left| Instant::now().checked_add(left.unwrap_or_default()));
-    slot.outbox.state.borrow_mut().exchange.end = end;
+    let exchange = &mut slot.outbox.state.borrow_mut().exchange;
+    (exchange.end, exchange.family) = (end, token.and_then(|own| own.token.as_ref()?.family));
 }
 
 #[inline]

@@ -67,6 +67,10 @@ impl Intake {
         } else {
             (parse(body), self.lease)
         };
+        if let Err(refusal) = admitted.pass.check_again(&slot.worker, &admitted.server.route) {
+            slot.outbox.state.borrow_mut().refuse(&refusal, None);
+            return None;
+        }
         Exchange::begin(slot, &admitted, || body)
     }
 }

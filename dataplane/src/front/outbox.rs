@@ -129,6 +129,17 @@ impl Outbox {
         }
     }
 
+    /// Ends a stream now or, if it has yet to begin, at the first tick after that.
+    pub fn end_stream(&self) {
+        let State { response, exchange, .. } = &mut *self.state.borrow_mut();
+        exchange.end = Some(Instant::now());
+        if response.is_streaming() {
+            exchange.was_cut_short = true;
+            response.end_stream();
+            self.wake();
+        }
+    }
+
     pub fn tick(&self, now: Instant) {
         match self.awaiting.get() {
             Awaiting::Request(deadline)

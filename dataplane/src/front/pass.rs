@@ -154,6 +154,26 @@ impl Pass {
         Rc::new(Self { credential: None, provenance, endpoint: None })
     }
 
+    /// Refuses a token that has expired or been revoked since it was shown.
+    #[inline]
+    pub fn check_again(&self, worker: &Worker, route: &Route) -> Result<(), Refusal> {
+        let (Some((origin, path)), Some(credential)) = (&self.endpoint, &self.credential) else {
+            return Ok(());
+        };
+        let family = credential.token.as_ref().and_then(|token| token.family);
+        let cause = if credential.has_expired() {
+            "the token has expired"
+        } else if family.is_some_and(|own| worker.routes().tokens.revoked.contains_key(&own)) {
+            credentials::REVOKED_TOKEN
+        } else {
+            return Ok(());
+        };
+        worker.note_denial(None, Denial::Credentials);
+        let resource = Resource { origin, path, issuer: route.policy.issuer.as_deref() };
+        let header = Some((CHALLENGE, resource.invalid(cause).into()));
+        Err(Refusal { header, ..Refusal::new(Status::Unauthorized, cause) })
+    }
+
     /// For a token that lacks a scope: the refusal that has its client ask for more.
     #[cold]
     pub fn step_up(&self, route: &Route, error: &RpcError) -> Option<Refusal> {

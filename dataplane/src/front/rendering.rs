@@ -37,6 +37,8 @@ pub struct Current {
     pub was_cut_short: bool,
     /// When the token that opened a stream expires.
     pub end: Option<Instant>,
+    /// The consent that this token came of.
+    pub family: Option<u64>,
 }
 
 #[derive(Default)]

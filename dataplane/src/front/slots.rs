@@ -52,6 +52,16 @@ impl Slots {
         self.entries.borrow().iter().for_each(|(_, entry)| entry.outbox.tick(now));
     }
 
+    /// Ends the streams that tokens of the chosen families have opened.
+    pub fn end_streams_of(&self, chosen: impl Fn(u64) -> bool) {
+        for (_, Entry { outbox, .. }) in self.entries.borrow().iter() {
+            let family = outbox.state.borrow().exchange.family;
+            if family.is_some_and(&chosen) {
+                outbox.end_stream();
+            }
+        }
+    }
+
     /// Closes the stalest connection whose client has hung up or has no request under way, so
     /// that silent clients cannot keep others out. Returns whether there was one.
     pub fn evict_one(&self) -> bool {

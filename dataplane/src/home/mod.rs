@@ -86,6 +86,10 @@ impl Home {
 
     /// Brings what is running into line with a change that the routes have taken.
     pub fn reconcile(&self, worker: &Worker, change: &Change) {
+        if change.edits.iter().any(|edit| matches!(edit, Edit::RevokeTokens(..))) {
+            let revoked = &worker.routes().tokens.revoked;
+            worker.slots.end_streams_of(|family| revoked.contains_key(&family));
+        }
         if change.is_whole {
             let names: Vec<_> = self.servers.borrow().keys().cloned().collect();
             return names.iter().for_each(|name| self.reconcile_server(worker, name));

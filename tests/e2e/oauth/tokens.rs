@@ -8,12 +8,17 @@ use crate::support::{Gateway, Session, Setup, assert_has, fake};
 
 const PING: &str = r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#;
 
-/// Checks that `end` stops the session's token, even on a connection that has just used it.
+/// Checks that `end` stops the session's token, even on a connection that has just used it, and
+/// in a request that has only its body left to send.
 #[track_caller]
 fn assert_ends(session: &Session, cause: &str, end: impl FnOnce()) {
     let used = session.post(PING);
     assert_eq!(used.status, 200);
+    let framing = format!("Expect: 100-continue\r\nContent-Length: {}\r\n\r\n", PING.len());
+    let begun = session.raw(session.head("POST") + &framing).response();
+    assert_eq!(begun.status, 100);
     end();
+    assert_has(begun.connection.send(PING).response().error(401), cause);
     assert_invalid_token(used.connection.send(session.framed(PING)).response(), cause);
     assert_invalid_token(session.post(PING), cause);
 }
@@ -81,6 +86,28 @@ fn a_reused_refresh_token_ends_the_old_tokens_and_the_new() {
         });
     });
     assert_invalid_grant(app.refresh(&new), "revoked");
+}
+
+#[test]
+fn revoking_a_consent_ends_its_streams_and_no_others() {
+    let gateway = Gateway::with_fake(json!({}));
+    let app = App::register(&gateway.address);
+    let [kept, revoked] = [(); 2].map(|()| app.tokens(&gateway.key, &[]));
+    let (bystander, session) = (app.session(&kept), app.session(&revoked));
+    let modern = session.clone().stateless(json!({}));
+    let interests = json!({ "notifications": { "toolsListChanged": true } });
+    let legacy = Session { path: "/fake/sse".into(), id: None, ..session.clone() };
+    let streams =
+        [session.listen(), modern.request("subscriptions/listen", interests), legacy.listen()];
+    let mut other = bystander.listen();
+    assert_eq!(app.revoke(&revoked.refresh).status, 200);
+    bystander.value("addTool", json!({ "name": "new" }));
+    assert_has(other.event().unwrap(), "list_changed");
+    for mut stream in streams {
+        while let Some(data) = stream.data() {
+            assert!(!data.contains("list_changed"), "{data}");
+        }
+    }
 }
 
 #[test]
