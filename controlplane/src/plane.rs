@@ -74,8 +74,10 @@ impl ControlPlane {
         let master_key = data.master_key()?;
         let store = Store::open(&data.database()?, &master_key).await?;
         let secret = store.session_secret().await?;
-        // A copy of the database alone must not be enough to make tokens.
-        let Digest(mixed) = Digest::of(&[&secret[..], master_key.expose().as_bytes()].concat());
+        // A copy of the database alone must not be enough to make tokens, nor a past join token.
+        let join_token = data.identity()?.token.to_string();
+        let parts = [&secret[..], master_key.expose().as_bytes(), join_token.as_bytes()];
+        let Digest(mixed) = Digest::of(&parts.concat());
         let token_secret = std::array::from_fn(|at| mixed[at]);
         let published = Published(Arc::clone(&fleet));
         let month = Month::of(SystemTime::now());

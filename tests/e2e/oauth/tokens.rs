@@ -136,6 +136,26 @@ fn tokens_and_their_revocation_survive_a_restart() {
 }
 
 #[test]
+fn replacing_the_join_token_voids_tokens_and_registrations() {
+    let setup = Setup { is_split: true, ..Setup::default() };
+    let mut gateway = setup.start(json!({ "fake": fake(json!({})) }));
+    let plane = gateway.local_plane();
+    gateway.wait_for_planes(1);
+    let app = App::register(&plane.address);
+    let tokens = app.tokens(&gateway.key, &[]);
+    let mut stream = app.session(&tokens).listen();
+    std::fs::remove_file(gateway.data_dir().join("link.key")).unwrap();
+    gateway.restart(Signal::KILL);
+    gateway.wait_for_planes(1);
+
+    assert_eq!(stream.event(), None);
+    assert_invalid_token(plane.client("fake", &tokens.access).hello(json!({})), "did not issue");
+    assert_has(app.refresh(&tokens).body, "invalid_client");
+    let app = App::register(&plane.address);
+    app.session(&app.tokens(&gateway.key, &[])).assert_works();
+}
+
+#[test]
 fn every_data_plane_checks_tokens_without_the_control_plane() {
     let setup = Setup { is_split: true, ..Setup::default() };
     let mut gateway = setup.start(json!({ "fake": fake(json!({})) }));
