@@ -1,6 +1,7 @@
 //! Requests for the authorization server, which a data plane passes to the control plane.
 
 use std::net::IpAddr;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +24,8 @@ pub struct WebRequest {
     /// What came of the key in a consent form. The data plane checks it, since it counts wrong
     /// guesses, and takes it out of `body`.
     pub key: Option<Result<KeyId, String>>,
+    /// By the data plane's clock. An answer begun after this may no longer reach the client.
+    pub deadline: Option<SystemTime>,
 }
 
 impl WebRequest {

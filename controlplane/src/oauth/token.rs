@@ -44,6 +44,12 @@ impl<G: Gateway> AuthorizationServer<G> {
         let family = self.family_of(&client, kind.family(&self.seal, presented), now).await?;
         let family =
             family.ok_or_else(|| Refusal::grant(format!("`{name}` is unknown or has expired")))?;
+        // Its client is told to try again, and neither of the two tries is a replay of the other.
+        if request.deadline.is_some_and(|deadline| deadline <= SystemTime::now()) {
+            return Err(Refusal::unavailable(
+                "the control plane was too slow, or its clock is ahead of the data plane's",
+            ));
+        }
         // Before the check for a replay, or whoever saw a code could end its client's access.
         if kind == Ticket::Code {
             check_proof(&family, &form)?;

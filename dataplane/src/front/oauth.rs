@@ -1,5 +1,7 @@
 //! OAuth's own URLs. A server's metadata is served here, and the rest by the control plane.
 
+use std::time::{Duration, SystemTime};
+
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{HeaderMap, StatusCode};
 use toolquay_config::link::{Answer, Question};
@@ -21,6 +23,8 @@ use crate::worker::Worker;
 
 /// Anyone may send one.
 pub const MAX_BODY_BYTES: usize = 64 << 10;
+/// Less than it takes to give up on a question, or on a silent link, so the answer has time to come.
+const TIME_TO_BEGIN: Duration = Duration::from_secs(8);
 /// The field of the consent form that holds the key.
 const KEY: &str = "key";
 
@@ -57,6 +61,7 @@ pub fn judge(
         body: String::new(),
         address: visit.address(),
         key: None,
+        deadline: None,
     }))))
 }
 
@@ -96,6 +101,7 @@ pub async fn forward(slot: &Slot, mut request: Box<WebRequest>, body: &[u8]) {
         let secret = keys.first().map(|(_, secret)| secret.trim()).filter(|own| !own.is_empty());
         request.key = secret.map(|secret| check_key(worker, secret, &request));
     }
+    request.deadline = Some(SystemTime::now() + TIME_TO_BEGIN);
     slot.outbox.awaiting.set(Awaiting::Server(worker.now()));
     let answer = worker.questions.ask(worker, Question::Web(request)).await;
     let WebResponse { status, headers, body } = match answer {

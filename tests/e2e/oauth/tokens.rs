@@ -3,8 +3,8 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::app::{App, Tokens, assert_invalid_grant, assert_invalid_token};
-use crate::support::{Gateway, Session, Setup, assert_has, fake};
+use super::app::{App, Tokens, assert_invalid_grant, assert_invalid_token, get};
+use crate::support::{Gateway, Session, Setup, assert_has, eventually, fake};
 
 const PING: &str = r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#;
 
@@ -179,4 +179,22 @@ fn every_data_plane_checks_tokens_without_the_control_plane() {
     gateway.wait_for_planes(2);
     other.session("fake", &Tokens::of(app.refresh(&unseen)).access).assert_works();
     assert_invalid_token(elsewhere.post(PING), "revoked");
+}
+
+#[test]
+fn a_refresh_that_a_stalled_control_plane_left_unanswered_can_be_tried_again() {
+    let setup = Setup { is_split: true, ..Setup::default() };
+    let gateway = setup.start(json!({ "fake": fake(json!({})) }));
+    let plane = gateway.local_plane();
+    gateway.wait_for_planes(1);
+    let app = App::register(&plane.address);
+    let tokens = app.tokens(&gateway.key, &[]);
+    gateway.signal(Signal::STOP);
+    let postponed = app.refresh(&tokens);
+    gateway.signal(Signal::CONT);
+    assert_eq!(postponed.status, 503);
+    eventually("the link", || {
+        get(&plane.address, "/.well-known/oauth-authorization-server").status == 200
+    });
+    app.session(&Tokens::of(app.refresh(&tokens))).assert_works();
 }

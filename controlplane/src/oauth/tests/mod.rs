@@ -116,6 +116,7 @@ impl Rig {
             body,
             address: Ipv4Addr::LOCALHOST.into(),
             key: self.key.clone(),
+            deadline: None,
         }
     }
 

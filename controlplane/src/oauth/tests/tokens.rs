@@ -111,6 +111,28 @@ async fn of_two_racing_refreshes_one_wins_and_is_revoked() {
 }
 
 #[tokio::test]
+async fn a_refresh_past_its_deadline_counts_neither_before_nor_after_its_retry() {
+    let rig = Rig::new().await;
+    let tokens = rig.connect(&[]).await;
+    let token = tokens.text("refresh_token");
+    let form =
+        [("grant_type", "refresh_token"), ("refresh_token", &token), ("client_id", &rig.client)];
+    let send = |deadline| {
+        rig.send(WebRequest {
+            deadline: Some(deadline),
+            ..rig.request("POST", paths::TOKEN, &form)
+        })
+    };
+    let (past, future) = (rig.now - MINUTE, rig.now + 60 * MINUTE);
+    send(past).await.says(503, "temporarily_unavailable");
+    send(future).await.says(200, "access_token");
+    send(past).await.says(503, "temporarily_unavailable");
+    assert_eq!(rig.revoked(), []);
+    send(future).await.says(400, "already used");
+    assert_eq!(rig.revoked().len(), 1);
+}
+
+#[tokio::test]
 async fn a_refresh_can_narrow_but_not_widen() {
     let rig = Rig::new().await;
     let tokens = rig.connect(&[("scope", "tools:call")]).await;
