@@ -167,11 +167,7 @@ impl Worker {
     }
 
     pub fn apply(&self, change: &Change) {
-        let token_secret = self.routes().settings.token_secret;
         Rc::make_mut(&mut self.routes.borrow_mut()).apply(change, &self.options);
-        if self.routes().settings.token_secret != token_secret {
-            self.slots.end_streams_of(|_| true);
-        }
         self.home.reconcile(self, change);
     }
 

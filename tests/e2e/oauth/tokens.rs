@@ -8,6 +8,10 @@ use crate::support::{Gateway, Session, Setup, assert_has, eventually, fake};
 
 const PING: &str = r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#;
 
+fn has_link(plane: &str) -> bool {
+    get(plane, "/.well-known/oauth-authorization-server").status == 200
+}
+
 /// Checks that `end` stops the session's token, even on a connection that has just used it, and
 /// in a request that has only its body left to send.
 #[track_caller]
@@ -139,16 +143,17 @@ fn tokens_and_their_revocation_survive_a_restart() {
 fn replacing_the_join_token_voids_tokens_and_registrations() {
     let setup = Setup { is_split: true, ..Setup::default() };
     let mut gateway = setup.start(json!({ "fake": fake(json!({})) }));
-    let plane = gateway.local_plane();
+    let mut plane = gateway.local_plane();
     gateway.wait_for_planes(1);
-    let app = App::register(&plane.address);
+    let mut app = App::register(&plane.address);
     let tokens = app.tokens(&gateway.key, &[]);
-    let mut stream = app.session(&tokens).listen();
+    app.session(&tokens).assert_works();
     std::fs::remove_file(gateway.data_dir().join("link.key")).unwrap();
     gateway.restart(Signal::KILL);
-    gateway.wait_for_planes(1);
+    plane.restart(Signal::KILL, &mut []);
+    app.address.clone_from(&plane.address);
+    eventually("the link", || has_link(&plane.address));
 
-    assert_eq!(stream.event(), None);
     assert_invalid_token(plane.client("fake", &tokens.access).hello(json!({})), "did not issue");
     assert_has(app.refresh(&tokens).body, "invalid_client");
     let app = App::register(&plane.address);
@@ -193,8 +198,6 @@ fn a_refresh_that_a_stalled_control_plane_left_unanswered_can_be_tried_again() {
     let postponed = app.refresh(&tokens);
     gateway.signal(Signal::CONT);
     assert_eq!(postponed.status, 503);
-    eventually("the link", || {
-        get(&plane.address, "/.well-known/oauth-authorization-server").status == 200
-    });
+    eventually("the link", || has_link(&plane.address));
     app.session(&Tokens::of(app.refresh(&tokens))).assert_works();
 }
