@@ -19,8 +19,7 @@ impl oauth::Gateway for Published {
         route.ok_or_else(|| Error::no_server(server).to_string())?.check_key(key)
     }
 
-    async fn revoke_family(&self, family: u64, until: SystemTime) -> Result<(), Error> {
+    async fn revoke_family(&self, family: u64, until: SystemTime) {
         self.0.publish(vec![Amendment::Edit(Edit::RevokeTokens(family, until))]).await;
-        Ok(())
     }
 }

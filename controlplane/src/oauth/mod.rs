@@ -45,11 +45,8 @@ pub trait Gateway: Send + Sync {
     ) -> impl Future<Output = Result<(), String>> + Send;
 
     /// Returns once the family's access tokens are refused. They have all expired by `until`.
-    fn revoke_family(
-        &self,
-        family: u64,
-        until: SystemTime,
-    ) -> impl Future<Output = Result<(), Error>> + Send;
+    /// It is called once for a family, so it cannot fail.
+    fn revoke_family(&self, family: u64, until: SystemTime) -> impl Future<Output = ()> + Send;
 }
 
 #[derive(Clone, Debug)]

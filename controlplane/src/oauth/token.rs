@@ -146,7 +146,7 @@ impl<G: Gateway> AuthorizationServer<G> {
 
     async fn end(&self, family: u64) -> Result<(), Refusal> {
         if let Some(until) = self.families.revoke(family).await? {
-            self.gateway.revoke_family(family, until).await?;
+            self.gateway.revoke_family(family, until).await;
         }
         Ok(())
     }

@@ -94,10 +94,11 @@ impl Families {
         Ok(updated.rows_affected() == 1)
     }
 
-    /// Returns when its last access token expires, if it has had any.
+    /// Returns when its last access token expires, if it has had any and was not revoked before.
     pub async fn revoke(&self, id: u64) -> Result<Option<SystemTime>, Error> {
         let update = "UPDATE token_families SET revoked = TRUE, expires_at = access_until
-                      WHERE id = $1 AND access_until IS NOT NULL RETURNING access_until";
+                      WHERE id = $1 AND access_until IS NOT NULL AND NOT revoked
+                      RETURNING access_until";
         let until = sqlx::query_scalar(update).bind(id.cast_signed()).fetch_all(&self.0).await?;
         Ok(until.first().copied().map(from_millis))
     }

@@ -54,8 +54,8 @@ impl Gateway for FakeGateway {
         if is_open { Ok(()) } else { Err(format!("this key cannot use `{server}`")) }
     }
 
-    async fn revoke_family(&self, family: u64, until: SystemTime) -> Result<(), Error> {
-        self.check().map(|()| lock(&self.revoked).push((family, until)))
+    async fn revoke_family(&self, family: u64, until: SystemTime) {
+        lock(&self.revoked).push((family, until));
     }
 }
 

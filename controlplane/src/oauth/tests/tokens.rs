@@ -179,6 +179,8 @@ async fn a_client_revokes_its_own_tokens_by_either_kind() {
         rig.post(paths::REVOKE, &form, &[]).await.says(200, "");
         assert_eq!(rig.revoked().last().unwrap().0, family);
         rig.refresh(&tokens, &[]).await.says(400, "invalid_grant");
+        rig.post(paths::REVOKE, &form, &[]).await.says(200, "");
+        assert_eq!(rig.revoked().len(), count + 1);
     }
 }
 
@@ -190,12 +192,7 @@ async fn a_failure_of_the_gateway_can_be_retried() {
     set_down(true);
     rig.refresh(&tokens, &[]).await.says(503, "temporarily_unavailable");
     set_down(false);
-    let token = rig.refresh(&tokens, &[]).await.text("access_token");
-    for (is_down, status) in [(true, 503), (false, 200)] {
-        set_down(is_down);
-        rig.post(paths::REVOKE, &[("token", &token)], &[]).await.says(status, "");
-    }
-    assert_eq!(rig.revoked().len(), 1);
+    rig.refresh(&tokens, &[]).await.says(200, "access_token");
 }
 
 #[tokio::test]
