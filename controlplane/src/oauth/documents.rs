@@ -3,7 +3,7 @@
 //! Any stranger can name such a URL, so each fetch is guarded and bounded.
 
 use std::collections::VecDeque;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -164,6 +164,11 @@ struct Turn(Fetching, IpAddr);
 
 impl Turn {
     fn take(fetching: &Fetching, asker: IpAddr) -> Result<Self, Refusal> {
+        // One IPv6 host commonly has a whole /64.
+        let asker = match asker.to_canonical() {
+            IpAddr::V6(own) => Ipv6Addr::from_bits(own.to_bits() >> 64 << 64).into(),
+            own => own,
+        };
         let mut askers = lock(fetching);
         let own = askers.iter().filter(|other| **other == asker).count();
         if askers.len() >= MAX_FETCHES || own >= MAX_FETCHES_PER_ADDRESS {

@@ -1,6 +1,6 @@
 //! Client metadata documents, and issuers' keys.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::{Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use toolquay_config::TokenIssuer;
@@ -113,11 +113,15 @@ async fn a_silent_host_holds_few_fetches_and_not_for_long() {
     let silent = silent.local_addr().unwrap();
     let rig = rig_for(&site, &[site.address, silent]).await;
     let id = format!("https://{silent}/client.json");
-    let ask = |asker: u8| {
-        let address = Ipv4Addr::new(127, 0, 0, asker).into();
+    let ask = |(asker, host): (u8, u16)| {
+        let address = match asker {
+            1 | 2 => Ipv4Addr::new(127, 0, 0, asker).into(),
+            _ => Ipv6Addr::new(0x2001, 0xdb8, 0, asker.into(), 0, 0, 0, host).into(),
+        };
         rig.send(WebRequest { address, ..rig.authorization("GET", &[("client_id", &id)]) })
     };
-    let askers = [1, 2, 3, 4, 5].into_iter().flat_map(|asker| [asker; 5]);
+    let askers =
+        [1, 2, 3, 4, 5].into_iter().flat_map(|asker| (0..5).map(move |host| (asker, host)));
     let answers = futures_util::future::join_all(askers.map(ask)).await;
     for (at, answer) in answers.iter().enumerate() {
         match (at / 5, at % 5) {
