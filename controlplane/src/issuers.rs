@@ -9,17 +9,20 @@ use tokio::time::{Instant, sleep_until, timeout};
 use toolquay_config::{Edit, ServerName, TokenIssuer};
 
 use crate::oauth::fetch_signing_keys;
-use crate::{Amendment, Fleet, lock};
+use crate::store::Store;
+use crate::store::oauth::LastKeys;
+use crate::{Amendment, Error, Fleet, lock};
 
 /// So a key that the issuer withdraws is refused within this time.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(300);
 /// Anyone can cause a fetch, with a token that names an unknown key.
 const LEAST_INTERVAL: Duration = Duration::from_secs(2);
 
-#[derive(Default)]
 pub(crate) struct Issuers {
     /// By key source: when its last fetch began, and how that failed. It is locked for a fetch.
     fetches: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Option<Fetch>>>>>,
+    /// For a start while an issuer is down.
+    stored: LastKeys,
     pub have_changed: Notify,
 }
 
@@ -29,6 +32,10 @@ struct Fetch {
 }
 
 impl Issuers {
+    pub fn new(store: &Store) -> Self {
+        Self { fetches: Mutex::default(), stored: LastKeys::of(store), have_changed: Notify::new() }
+    }
+
     pub async fn keep_fresh(&self, fleet: &Fleet) {
         loop {
             let (in_use, unused) = fleet.published(|snapshot| {
@@ -43,6 +50,7 @@ impl Issuers {
             });
             fleet.announce(unused);
             lock(&self.fetches).retain(|source, _| in_use.contains_key(source));
+            or_warn(self.stored.keep_only(in_use.keys().collect()).await);
             let refresh =
                 |own: &Arc<TokenIssuer>| self.fetch(fleet, Arc::clone(own), REFRESH_INTERVAL / 2);
             futures_util::future::join_all(in_use.values().map(refresh)).await;
@@ -69,16 +77,30 @@ impl Issuers {
         }
         let (began, fetched) = (Instant::now(), fetch_signing_keys(&issuer).await);
         let known = fleet.published(|snapshot| snapshot.signing_keys.get(source).cloned());
-        match &fetched {
+        let news = match &fetched {
             Ok(keys) if known.as_deref() != Some(keys) => {
-                let edit = Edit::SigningKeys(source.to_owned(), Some(keys.as_str().into()));
-                fleet.publish(vec![Amendment::Edit(edit)]).await;
+                or_warn(self.stored.set(source, keys).await);
+                Some(keys.clone())
             }
-            Err(cause) if last.as_ref().and_then(|own| own.failure.as_ref()) != Some(cause) => {
-                tracing::warn!("{}", crate::printable(cause));
-            }
-            _ => {}
+            Err(_) if known.is_none() => or_warn(self.stored.get(source).await),
+            _ => None,
+        };
+        if let Some(keys) = news {
+            let edit = Edit::SigningKeys(source.to_owned(), Some(keys.into()));
+            fleet.publish(vec![Amendment::Edit(edit)]).await;
+        }
+        if let Err(cause) = &fetched
+            && last.as_ref().and_then(|own| own.failure.as_ref()) != Some(cause)
+        {
+            tracing::warn!("{}", crate::printable(cause));
         }
         *last = Some(Fetch { began, failure: fetched.err() });
     }
+}
+
+/// Keys that can be fetched are of use even if the store fails.
+fn or_warn<T: Default>(outcome: Result<T, Error>) -> T {
+    outcome
+        .inspect_err(|error| tracing::warn!("cannot keep issuers' signing keys: {error}"))
+        .unwrap_or_default()
 }

@@ -92,7 +92,7 @@ impl ControlPlane {
                 token_secret: Some(token_secret),
             },
             authority: AuthorizationServer::new(&store, Seal::new(&token_secret), published, oauth),
-            issuers: Issuers::default(),
+            issuers: Issuers::new(&store),
             is_own_url,
             data: data.path().to_owned(),
             store,

@@ -28,6 +28,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("deployments", include_str!("../../migrations/0002_deployments.sql")),
     ("oauth", include_str!("../../migrations/0003_oauth.sql")),
     ("configuration and usage", include_str!("../../migrations/0004_configuration_and_usage.sql")),
+    ("signing keys", include_str!("../../migrations/0005_signing_keys.sql")),
 ];
 
 pub(crate) struct Store {

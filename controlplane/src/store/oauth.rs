@@ -1,4 +1,4 @@
-//! What the authorization server stores.
+//! What the authorization server stores, and the signing keys of outside issuers.
 
 use std::time::SystemTime;
 
@@ -118,6 +118,34 @@ impl Families {
                       ORDER BY access_until DESC";
         let ids = sqlx::query_scalar(select).bind(key.to_string()).fetch_all(&self.0).await?;
         Ok(ids.into_iter().map(i64::cast_unsigned).collect())
+    }
+}
+
+/// The last signing keys that were fetched from each source.
+pub(crate) struct LastKeys(SqlitePool);
+
+impl LastKeys {
+    pub fn of(store: &Store) -> Self {
+        Self(store.pool.clone())
+    }
+
+    pub async fn get(&self, source: &str) -> Result<Option<String>, Error> {
+        let select = sqlx::query_scalar("SELECT json FROM signing_keys WHERE source = $1");
+        Ok(select.bind(source).fetch_optional(&self.0).await?)
+    }
+
+    pub async fn set(&self, source: &str, json: &str) -> Result<(), Error> {
+        let upsert = "INSERT INTO signing_keys (source, json) VALUES ($1, $2)
+                      ON CONFLICT (source) DO UPDATE SET json = $2";
+        sqlx::query(upsert).bind(source).bind(json).execute(&self.0).await?;
+        Ok(())
+    }
+
+    pub async fn keep_only(&self, sources: Vec<&String>) -> Result<(), Error> {
+        let delete =
+            "DELETE FROM signing_keys WHERE source NOT IN (SELECT value FROM json_each($1))";
+        sqlx::query(delete).bind(serde_json::json!(sources).to_string()).execute(&self.0).await?;
+        Ok(())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::app::{assert_invalid_token, get, post, scopes_to_ask_for};
@@ -113,6 +114,21 @@ fn a_new_signing_key_works_at_once_in_http_2() {
         .output()
         .unwrap();
     assert_has(String::from_utf8([output.stdout, output.stderr].concat()).unwrap(), "rotated");
+}
+
+#[test]
+fn the_last_signing_keys_outlast_a_restart_while_the_issuer_is_down() {
+    let issuer = MockIssuer::start();
+    let mut gateway = issuer.gateway();
+    let withdrawn = issuer.token(json!({}));
+    gateway.session("fake", &withdrawn).assert_works();
+    issuer.post("/rotate", "");
+    let token = issuer.token(json!({}));
+    gateway.session("fake", &token).assert_works();
+    drop(issuer);
+    gateway.restart(Signal::KILL);
+    gateway.session("fake", &token).assert_works();
+    assert_invalid_token(gateway.client("fake", &withdrawn).hello(json!({})), "signing key");
 }
 
 #[test]
