@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use toolquay_config::{
     Caller, Digest, Grant, Key, KeyId, ListView, Route, Scope, ServerName, SubjectId,
 };
-use toolquay_oauth::{Bearer, Fault, Seal, SigningKeys, Verified};
+use toolquay_oauth::{Bearer, Fault, Seal, SigningKeys, Verified, scopes};
 use toolquay_stdio_adapter::ScopeSet;
 use url::Url;
 
@@ -22,6 +22,7 @@ use crate::worker::Worker;
 const MAX_REMEMBERED_TOKENS: usize = 8192;
 pub const UNKNOWN_KEY: &str = "the key is unknown or was revoked";
 pub const EXPIRED_KEY: &str = "the key has expired";
+pub const REVOKED_TOKEN: &str = "the token was revoked";
 
 pub struct Credential {
     pub caller: Caller,
@@ -36,6 +37,8 @@ pub struct Token {
     /// Stands for the grant.
     pub scopes: ScopeSet,
     pub asked: Asked,
+    /// The consent that it came of. `None` for an outside issuer's.
+    pub family: Option<u64>,
 }
 
 /// What a token's client asked for, and must ask for again to get more.
@@ -50,9 +53,6 @@ pub enum Rebuff {
     /// The issuer may have a new one.
     UnknownSigningKey,
 }
-
-/// A token's digest, and the server that it was shown to.
-type Showing = ([u8; 32], ServerName);
 
 /// What a worker needs to check tokens.
 #[derive(Clone, Default)]
@@ -91,6 +91,20 @@ impl Credential {
             _ => grant.covers(scope),
         };
         self.token.is_some() && self.key.as_deref().is_none_or(allows)
+    }
+}
+
+/// Whether a token's grant lets it use less than its key may or, with no key, its issuer can give.
+pub fn is_narrowed(grant: &Grant, key: Option<&Key>, route: &Route) -> bool {
+    let all = scopes::usual();
+    let exceeds = |most: &Grant| {
+        let usable = most.intersection(&all).0;
+        usable.iter().any(|scope| !matches!(scope, Scope::List(_)) && !grant.covers(scope))
+    };
+    match (key, route.policy.issuer.as_deref().and_then(|issuer| issuer.scopes.as_ref())) {
+        (Some(key), _) => exceeds(&key.grant),
+        (None, Some(offered)) => offered.values().any(exceeds),
+        (None, None) => exceeds(&all),
     }
 }
 
@@ -153,8 +167,7 @@ fn check_own_token(
     }
     let of_key =
         routes.credential(token.key).filter(|_| !routes.tokens.revoked.contains_key(&token.family));
-    let Credential { caller, key, grant, .. } =
-        &*of_key.ok_or(Rebuff::Invalid("the token was revoked"))?;
+    let Credential { caller, key, grant, .. } = &*of_key.ok_or(Rebuff::Invalid(REVOKED_TOKEN))?;
     let grant = grant.intersection(&token.scopes);
     Ok(Credential {
         caller: *caller,
@@ -162,6 +175,7 @@ fn check_own_token(
         token: Some(Token {
             scopes: scope_set(routes, &grant),
             asked: Asked::OfTheGateway(token.scopes),
+            family: Some(token.family),
         }),
         grant: Arc::new(grant),
         expires: Some(token.expires),
@@ -186,7 +200,11 @@ fn check_jwt(
     })?;
     let caller = Caller::Subject(SubjectId::of(&routes.settings.secret, &issuer.url, &subject));
     worker.subjects.borrow_mut().push((caller, format!("{subject:.256}")));
-    let token = Token { scopes: scope_set(routes, &grant), asked: Asked::OfAnIssuer(claimed) };
+    let token = Token {
+        scopes: scope_set(routes, &grant),
+        asked: Asked::OfAnIssuer(claimed),
+        family: None,
+    };
     Ok(Credential {
         caller,
         key: None,

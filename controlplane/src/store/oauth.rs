@@ -1,4 +1,4 @@
-//! What the authorization server stores.
+//! What the authorization server stores, and the signing keys of outside issuers.
 
 use std::time::SystemTime;
 
@@ -94,10 +94,11 @@ impl Families {
         Ok(updated.rows_affected() == 1)
     }
 
-    /// Returns when its last access token expires, if it has had any.
+    /// Returns when its last access token expires, if it has had any and was not revoked before.
     pub async fn revoke(&self, id: u64) -> Result<Option<SystemTime>, Error> {
         let update = "UPDATE token_families SET revoked = TRUE, expires_at = access_until
-                      WHERE id = $1 AND access_until IS NOT NULL RETURNING access_until";
+                      WHERE id = $1 AND access_until IS NOT NULL AND NOT revoked
+                      RETURNING access_until";
         let until = sqlx::query_scalar(update).bind(id.cast_signed()).fetch_all(&self.0).await?;
         Ok(until.first().copied().map(from_millis))
     }
@@ -117,6 +118,34 @@ impl Families {
                       ORDER BY access_until DESC";
         let ids = sqlx::query_scalar(select).bind(key.to_string()).fetch_all(&self.0).await?;
         Ok(ids.into_iter().map(i64::cast_unsigned).collect())
+    }
+}
+
+/// The last signing keys that were fetched from each source.
+pub(crate) struct LastKeys(SqlitePool);
+
+impl LastKeys {
+    pub fn of(store: &Store) -> Self {
+        Self(store.pool.clone())
+    }
+
+    pub async fn get(&self, source: &str) -> Result<Option<String>, Error> {
+        let select = sqlx::query_scalar("SELECT json FROM signing_keys WHERE source = $1");
+        Ok(select.bind(source).fetch_optional(&self.0).await?)
+    }
+
+    pub async fn set(&self, source: &str, json: &str) -> Result<(), Error> {
+        let upsert = "INSERT INTO signing_keys (source, json) VALUES ($1, $2)
+                      ON CONFLICT (source) DO UPDATE SET json = $2";
+        sqlx::query(upsert).bind(source).bind(json).execute(&self.0).await?;
+        Ok(())
+    }
+
+    pub async fn keep_only(&self, sources: Vec<&String>) -> Result<(), Error> {
+        let delete =
+            "DELETE FROM signing_keys WHERE source NOT IN (SELECT value FROM json_each($1))";
+        sqlx::query(delete).bind(serde_json::json!(sources).to_string()).execute(&self.0).await?;
+        Ok(())
     }
 }
 

@@ -3,17 +3,26 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::app::{App, Tokens, assert_invalid_grant, assert_invalid_token};
-use crate::support::{Gateway, Session, Setup, assert_has, fake};
+use super::app::{App, Tokens, assert_invalid_grant, assert_invalid_token, get};
+use crate::support::{Gateway, Session, Setup, assert_has, eventually, fake};
 
 const PING: &str = r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#;
 
-/// Checks that `end` stops the session's token, even on a connection that has just used it.
+fn has_link(plane: &str) -> bool {
+    get(plane, "/.well-known/oauth-authorization-server").status == 200
+}
+
+/// Checks that `end` stops the session's token, even on a connection that has just used it, and
+/// in a request that has only its body left to send.
 #[track_caller]
 fn assert_ends(session: &Session, cause: &str, end: impl FnOnce()) {
     let used = session.post(PING);
     assert_eq!(used.status, 200);
+    let framing = format!("Expect: 100-continue\r\nContent-Length: {}\r\n\r\n", PING.len());
+    let begun = session.raw(session.head("POST") + &framing).response();
+    assert_eq!(begun.status, 100);
     end();
+    assert_has(begun.connection.send(PING).response().error(401), cause);
     assert_invalid_token(used.connection.send(session.framed(PING)).response(), cause);
     assert_invalid_token(session.post(PING), cause);
 }
@@ -84,6 +93,28 @@ fn a_reused_refresh_token_ends_the_old_tokens_and_the_new() {
 }
 
 #[test]
+fn revoking_a_consent_ends_its_streams_and_no_others() {
+    let gateway = Gateway::with_fake(json!({}));
+    let app = App::register(&gateway.address);
+    let [kept, revoked] = [(); 2].map(|()| app.tokens(&gateway.key, &[]));
+    let (bystander, session) = (app.session(&kept), app.session(&revoked));
+    let modern = session.clone().stateless(json!({}));
+    let interests = json!({ "notifications": { "toolsListChanged": true } });
+    let legacy = Session { path: "/fake/sse".into(), id: None, ..session.clone() };
+    let streams =
+        [session.listen(), modern.request("subscriptions/listen", interests), legacy.listen()];
+    let mut other = bystander.listen();
+    assert_eq!(app.revoke(&revoked.refresh).status, 200);
+    bystander.value("addTool", json!({ "name": "new" }));
+    assert_has(other.event().unwrap(), "list_changed");
+    for mut stream in streams {
+        while let Some(data) = stream.data() {
+            assert!(!data.contains("list_changed"), "{data}");
+        }
+    }
+}
+
+#[test]
 fn revoking_a_key_ends_its_tokens_and_their_streams() {
     let gateway = Gateway::with_fake(json!({}));
     let app = App::register(&gateway.address);
@@ -106,6 +137,27 @@ fn tokens_and_their_revocation_survive_a_restart() {
     app.session(&kept).assert_works();
     app.session(&Tokens::of(app.refresh(&kept))).assert_works();
     assert_invalid_token(gateway.client("fake", &revoked.access).hello(json!({})), "revoked");
+}
+
+#[test]
+fn replacing_the_join_token_voids_tokens_and_registrations() {
+    let setup = Setup { is_split: true, ..Setup::default() };
+    let mut gateway = setup.start(json!({ "fake": fake(json!({})) }));
+    let mut plane = gateway.local_plane();
+    gateway.wait_for_planes(1);
+    let mut app = App::register(&plane.address);
+    let tokens = app.tokens(&gateway.key, &[]);
+    app.session(&tokens).assert_works();
+    std::fs::remove_file(gateway.data_dir().join("link.key")).unwrap();
+    gateway.restart(Signal::KILL);
+    plane.restart(Signal::KILL, &mut []);
+    app.address.clone_from(&plane.address);
+    eventually("the link", || has_link(&plane.address));
+
+    assert_invalid_token(plane.client("fake", &tokens.access).hello(json!({})), "did not issue");
+    assert_has(app.refresh(&tokens).body, "invalid_client");
+    let app = App::register(&plane.address);
+    app.session(&app.tokens(&gateway.key, &[])).assert_works();
 }
 
 #[test]
@@ -132,4 +184,20 @@ fn every_data_plane_checks_tokens_without_the_control_plane() {
     gateway.wait_for_planes(2);
     other.session("fake", &Tokens::of(app.refresh(&unseen)).access).assert_works();
     assert_invalid_token(elsewhere.post(PING), "revoked");
+}
+
+#[test]
+fn a_refresh_that_a_stalled_control_plane_left_unanswered_can_be_tried_again() {
+    let setup = Setup { is_split: true, ..Setup::default() };
+    let gateway = setup.start(json!({ "fake": fake(json!({})) }));
+    let plane = gateway.local_plane();
+    gateway.wait_for_planes(1);
+    let app = App::register(&plane.address);
+    let tokens = app.tokens(&gateway.key, &[]);
+    gateway.signal(Signal::STOP);
+    let postponed = app.refresh(&tokens);
+    gateway.signal(Signal::CONT);
+    assert_eq!(postponed.status, 503);
+    eventually("the link", || has_link(&plane.address));
+    app.session(&Tokens::of(app.refresh(&tokens))).assert_works();
 }

@@ -111,6 +111,28 @@ async fn of_two_racing_refreshes_one_wins_and_is_revoked() {
 }
 
 #[tokio::test]
+async fn a_refresh_past_its_deadline_counts_neither_before_nor_after_its_retry() {
+    let rig = Rig::new().await;
+    let tokens = rig.connect(&[]).await;
+    let token = tokens.text("refresh_token");
+    let form =
+        [("grant_type", "refresh_token"), ("refresh_token", &token), ("client_id", &rig.client)];
+    let send = |deadline| {
+        rig.send(WebRequest {
+            deadline: Some(deadline),
+            ..rig.request("POST", paths::TOKEN, &form)
+        })
+    };
+    let (past, future) = (rig.now - MINUTE, rig.now + 60 * MINUTE);
+    send(past).await.says(503, "temporarily_unavailable");
+    send(future).await.says(200, "access_token");
+    send(past).await.says(503, "temporarily_unavailable");
+    assert_eq!(rig.revoked(), []);
+    send(future).await.says(400, "already used");
+    assert_eq!(rig.revoked().len(), 1);
+}
+
+#[tokio::test]
 async fn a_refresh_can_narrow_but_not_widen() {
     let rig = Rig::new().await;
     let tokens = rig.connect(&[("scope", "tools:call")]).await;
@@ -157,6 +179,8 @@ async fn a_client_revokes_its_own_tokens_by_either_kind() {
         rig.post(paths::REVOKE, &form, &[]).await.says(200, "");
         assert_eq!(rig.revoked().last().unwrap().0, family);
         rig.refresh(&tokens, &[]).await.says(400, "invalid_grant");
+        rig.post(paths::REVOKE, &form, &[]).await.says(200, "");
+        assert_eq!(rig.revoked().len(), count + 1);
     }
 }
 
@@ -168,12 +192,7 @@ async fn a_failure_of_the_gateway_can_be_retried() {
     set_down(true);
     rig.refresh(&tokens, &[]).await.says(503, "temporarily_unavailable");
     set_down(false);
-    let token = rig.refresh(&tokens, &[]).await.text("access_token");
-    for (is_down, status) in [(true, 503), (false, 200)] {
-        set_down(is_down);
-        rig.post(paths::REVOKE, &[("token", &token)], &[]).await.says(status, "");
-    }
-    assert_eq!(rig.revoked().len(), 1);
+    rig.refresh(&tokens, &[]).await.says(200, "access_token");
 }
 
 #[tokio::test]
