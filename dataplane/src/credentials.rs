@@ -54,6 +54,9 @@ pub enum Rebuff {
     UnknownSigningKey,
 }
 
+/// A token's digest, and the server that it was shown to.
+type Showing = ([u8; 32], ServerName);
+
 /// What a worker needs to check tokens.
 #[derive(Clone, Default)]
 pub struct Tokens {
